@@ -6,8 +6,14 @@ const MIB: u64 = 1 << 20;
 pub const BLOCK_BYTES: u64 = 128 * MIB;
 /// A local file that is read whole: a script, template, key or hint.
 pub const READ_BYTES: u64 = 64 * MIB;
-/// What one template renders to.
+/// What the templates of one block render to, together.
 pub const RENDERED_BYTES: u64 = 256 * MIB;
+/// What one helper in a template hands to another.
+pub const NESTED_VALUE_BYTES: u64 = 4 * MIB;
+/// The longest `inline` that gets more checks than `sh -e`.
+pub const CHECKED_INLINE_BYTES: u64 = 4 * MIB;
+/// One environment variable with its name, as Linux limits it.
+pub const VARIABLE_BYTES: u64 = 128 * 1024 - 2;
 /// Levels of lists and objects in a value, and of blocks in a template.
 pub const NESTING: usize = 50;
 /// Files and folders under one `source`.

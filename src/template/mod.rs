@@ -4,12 +4,13 @@ mod pieces;
 mod traps;
 
 use std::io;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use bytesize::ByteSize;
 use handlebars::{
     Context, Handlebars, Helper, HelperDef, HelperResult, Output, RenderContext, RenderError,
-    RenderErrorReason, Renderable, ScopedJson,
+    RenderErrorReason, Renderable, ScopedJson, Template,
 };
 use serde_json::Value;
 
@@ -18,14 +19,38 @@ use pieces::Piece;
 
 const PIECE_BYTES: usize = 1024;
 
-/// Renders `source`. An error names the line and the cause, and quotes no line of the template.
-pub fn render(source: &str, variables: &Value) -> Result<String> {
-    traps::check_backslashes(source)?;
-    render_in_pieces(&traps::prefer_variables(source), variables, PIECE_BYTES)
+/// A compiled piece is many times its text, so those past this many are compiled for each use.
+const COMPILED_PIECES: usize = 2048;
+
+/// Renders the templates of one block, which share the limit on their size.
+#[derive(Default)]
+pub struct Renderer {
+    rendered_bytes: u64,
 }
 
-fn render_in_pieces(source: &str, variables: &Value, piece_bytes: usize) -> Result<String> {
-    let pieces = pieces::cut(source, piece_bytes)?;
+impl Renderer {
+    /// An error names the line and the cause, and quotes no line of the template.
+    pub fn render(&mut self, source: &str, variables: &Value) -> Result<String> {
+        traps::check_backslashes(source)?;
+        let mut output = Bounded { bytes: Vec::new(), total: &mut self.rendered_bytes };
+        let has_seams =
+            render_in_pieces(&traps::prefer_variables(source), variables, PIECE_BYTES, &mut output)?;
+        output.into_text(has_seams)
+    }
+}
+
+pub fn render(source: &str, variables: &Value) -> Result<String> {
+    Renderer::default().render(source, variables)
+}
+
+/// Returns whether the template was cut.
+fn render_in_pieces(
+    source: &str,
+    variables: &Value,
+    piece_bytes: usize,
+    output: &mut Bounded<'_>,
+) -> Result<bool> {
+    let pieces: Arc<[Piece]> = pieces::cut(source, piece_bytes)?.into();
     let mut registry = Handlebars::new();
     registry.set_strict_mode(true);
     registry.register_escape_fn(handlebars::no_escape);
@@ -35,23 +60,29 @@ fn render_in_pieces(source: &str, variables: &Value, piece_bytes: usize) -> Resu
     registry.register_helper("powershell", Box::new(Quote(powershell)));
     registry.register_helper("shell", Box::new(Quote(shell_words)));
 
-    registry.register_helper(pieces::HELPER, Box::new(RenderPiece));
+    registry.register_helper(pieces::HELPER, Box::new(RenderPiece(pieces.clone())));
 
-    for (number, piece) in pieces.iter().enumerate() {
-        let compiled = registry.register_template_string(&number.to_string(), &piece.text);
-        compiled.map_err(|error| explain(&error.into(), piece))?;
+    let outermost = pieces.len() - 1;
+    for (number, piece) in
+        pieces.iter().enumerate().filter(|(number, piece)| *number == outermost || piece.text.contains("{{"))
+    {
+        let name = number.to_string();
+        let compiled = Template::compile_with_name(&piece.text, name.clone())
+            .map_err(|error| explain(&error.into(), piece))?;
+        // The later pieces are the outer ones.
+        if number + COMPILED_PIECES > outermost {
+            registry.register_template(&name, compiled);
+        }
     }
-    let (mut rendered, outermost) = (Bounded(Vec::new()), pieces.len() - 1);
-    registry.render_to_write(&outermost.to_string(), variables, &mut rendered).map_err(|error| {
+    registry.render_to_write(&outermost.to_string(), variables, output).map_err(|error| {
         let number = error.template_name.as_ref().and_then(|name| name.parse().ok());
         explain(&error, &pieces[number.unwrap_or(outermost)])
     })?;
-    let rendered = String::from_utf8(rendered.0)?;
-    Ok(if outermost > 0 { rendered.replace(pieces::SEAM, "") } else { rendered })
+    Ok(outermost > 0)
 }
 
 /// Renders the piece whose number it is given, as if that stood in its place.
-struct RenderPiece;
+struct RenderPiece(Arc<[Piece]>);
 
 impl HelperDef for RenderPiece {
     fn call<'reg: 'rc, 'rc>(
@@ -63,8 +94,19 @@ impl HelperDef for RenderPiece {
         out: &mut dyn Output,
     ) -> HelperResult {
         let name = helper.param(0).map(|number| number.value().to_string()).unwrap_or_default();
-        let piece = registry.get_template(&name).ok_or(RenderErrorReason::TemplateNotFound(name.clone()))?;
-        piece.render(registry, context, state, out).map_err(|mut error| {
+        let piece = name.parse().ok().and_then(|number: usize| self.0.get(number));
+        let piece = piece.ok_or_else(|| RenderErrorReason::TemplateNotFound(name.clone()))?;
+        let rendered = match registry.get_template(&name) {
+            Some(compiled) => compiled.render(registry, context, state, out),
+            None if !piece.text.contains("{{") => Ok(out.write(&piece.text)?),
+            None => Template::compile_with_name(&piece.text, name.clone())?.render(
+                registry,
+                context,
+                &mut state.clone(),
+                out,
+            ),
+        };
+        rendered.map_err(|mut error| {
             // A block's own template has no name, and the line is counted within this piece.
             error.template_name.get_or_insert(name);
             error
@@ -122,21 +164,44 @@ impl HelperDef for Quote {
         if parameter.is_value_missing() {
             return Err(RenderError::strict_error(parameter.relative_path()));
         }
+        // Each level of quoting can double the text.
+        let is_nested = parameter.relative_path().is_none();
+        if is_nested
+            && parameter.value().as_str().is_some_and(|text| text.len() as u64 > limits::NESTED_VALUE_BYTES)
+        {
+            let limit = ByteSize(limits::NESTED_VALUE_BYTES);
+            let message = format!("one helper gives another more than the limit of {limit}");
+            return Err(RenderErrorReason::Other(message).into());
+        }
         let literal = self.0(parameter.value()).map_err(|e| RenderErrorReason::Other(e.into()))?;
         Ok(ScopedJson::Derived(literal.into()))
     }
 }
 
 /// A buffer that refuses to grow past the limit.
-struct Bounded(Vec<u8>);
+struct Bounded<'a> {
+    bytes: Vec<u8>,
+    /// Counts the block's earlier templates too, so that those after a refusal fail at once.
+    total: &'a mut u64,
+}
 
-impl io::Write for Bounded {
+impl Bounded<'_> {
+    fn into_text(self, has_seams: bool) -> Result<String> {
+        let text = String::from_utf8(self.bytes)?;
+        Ok(if has_seams { text.replace(pieces::SEAM, "") } else { text })
+    }
+}
+
+impl io::Write for Bounded<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if (self.0.len() + bytes.len()) as u64 > limits::RENDERED_BYTES {
+        *self.total += bytes.len() as u64;
+        if *self.total > limits::RENDERED_BYTES {
             let limit = ByteSize(limits::RENDERED_BYTES);
-            return Err(io::Error::other(format!("renders to more than the limit of {limit}")));
+            return Err(io::Error::other(format!(
+                "the block's templates render to more than the limit of {limit}"
+            )));
         }
-        self.0.write(bytes)
+        self.bytes.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -216,8 +281,11 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..300 {
             let source = block(&mut random, &lines, 0);
-            let [whole, cut] = [usize::MAX, random.usize(10..300)]
-                .map(|size| render_in_pieces(&source, &vars, size).map_err(|e| e.to_string()));
+            let [whole, cut] = [usize::MAX, random.usize(10..300)].map(|size| {
+                let mut output = Bounded { bytes: Vec::new(), total: &mut 0 };
+                let has_seams = render_in_pieces(&source, &vars, size, &mut output);
+                has_seams.and_then(|has_seams| output.into_text(has_seams)).map_err(|error| error.to_string())
+            });
             assert_eq!(whole, cut, "{source}");
         }
     }
@@ -232,6 +300,21 @@ mod tests {
                 .all(|piece| piece.text.len() <= 2 * PIECE_BYTES)
         );
         assert!(error(&"{{a.b}}".repeat(1_000_000)).contains("too many tags"));
+    }
+
+    #[test]
+    fn pieces_that_are_compiled_for_each_use_see_their_block() {
+        let body = format!("{}{{{{this}}}}{{{{@index}}}}\n", "é".repeat(400)).repeat(COMPILED_PIECES + 100);
+        let rendered =
+            render(&format!("{{{{#each list}}}}{body}{{{{/each}}}}"), &json!({"list": ["a", "b"]}));
+        let expected = ["a0", "b1"].map(|item| body.replace("{{this}}{{@index}}", item)).concat();
+        assert!(rendered.unwrap() == expected);
+    }
+
+    #[test]
+    fn nested_helpers_cannot_grow_without_bound() {
+        let source = format!("{{{{json {}a{}}}}}", "(json ".repeat(40), ")".repeat(40));
+        assert!(error(&source).contains("more than the limit of 4.0 MiB"));
     }
 
     #[test]

@@ -4,6 +4,7 @@
 //! with the square of a template's length. A stretch within one block is replaced here by a
 //! call to the helper [`HELPER`], which renders it in the same context.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
@@ -14,7 +15,7 @@ use crate::limits;
 pub const HELPER: &str = "tfboot-piece";
 /// Follows each cut, and is removed from the result. With it there is visible text on both sides
 /// of the cut, so the rules for white space around tags cannot tell.
-pub const SEAM: &str = "\u{fdd0}seam\u{fdef}";
+pub const SEAM: &str = "\u{fdd0}\u{fdef}";
 /// Tags times bytes, for a piece that could not be cut: some seconds of work.
 const MOST_WORK: usize = 2_000_000_000;
 
@@ -27,13 +28,14 @@ pub static TAG: LazyLock<Regex> = LazyLock::new(|| {
 pub struct Piece {
     pub text: String,
     /// For each of its lines, the number in the whole template.
-    pub lines: Vec<usize>,
+    pub lines: Vec<u32>,
 }
 
 /// The pieces, numbered as the helper's calls number them. The last is the outermost.
 pub fn cut(source: &str, size: usize) -> Result<Vec<Piece>> {
     let mut pieces = Vec::new();
-    let mut outer = Piece { text: source.to_owned(), lines: (1..=source.split('\n').count()).collect() };
+    let mut outer =
+        Piece { text: source.to_owned(), lines: (1..).take(source.split('\n').count()).collect() };
     loop {
         let length = outer.text.len();
         outer = gather(outer, size, &mut pieces)?;
@@ -49,7 +51,7 @@ pub fn cut(source: &str, size: usize) -> Result<Vec<Piece>> {
 
 /// Moves stretches of up to `size` bytes into `pieces`, and returns what is left.
 fn gather(whole: Piece, size: usize, pieces: &mut Vec<Piece>) -> Result<Piece> {
-    let cuts = possible_cuts(&whole.text)?;
+    let cuts = possible_cuts(&whole.text, size / 2)?;
     if whole.text.len() <= size {
         return Ok(whole);
     }
@@ -79,18 +81,14 @@ fn gather(whole: Piece, size: usize, pieces: &mut Vec<Piece>) -> Result<Piece> {
     Ok(left)
 }
 
-/// For each stretch of text between tags, the offset after its first visible character, and a
-/// number for the branch of a block that it is in. Also refuses what would overflow the stack of
-/// the parser or the renderer.
-fn possible_cuts(source: &str) -> Result<Vec<(usize, usize)>> {
+/// The offsets in the text between tags at which to cut, each with a number for the branch of a
+/// block that it is in. Also refuses what would overflow the stack of the parser or the renderer.
+fn possible_cuts(source: &str, stride: usize) -> Result<Vec<(usize, usize)>> {
     let (mut cuts, mut open, mut text_start) = (Vec::new(), vec![0], 0);
     for tag in TAG.find_iter(source) {
-        // A brace could join the call's own.
-        let mut characters = source[text_start..tag.start()].char_indices();
-        let visible =
-            characters.find(|(_, character)| !character.is_whitespace() && !"{\\".contains(*character));
         cuts.extend(
-            visible.map(|(at, character)| text_start + at + character.len_utf8()).zip(open.last().copied()),
+            cuts_in_text(source, text_start..tag.start(), stride)
+                .zip(open.last().copied().into_iter().cycle()),
         );
         text_start = tag.end();
 
@@ -109,5 +107,27 @@ fn possible_cuts(source: &str) -> Result<Vec<(usize, usize)>> {
         let (depth, limit) = (inside.matches(['(', '[', '{']).count().max(open.len() - 1), limits::NESTING);
         ensure!(depth <= limit, "nests deeper than the limit of {limit} levels");
     }
+    cuts.extend(
+        cuts_in_text(source, text_start..source.len(), stride).zip(open.last().copied().into_iter().cycle()),
+    );
     Ok(cuts)
+}
+
+/// The offset after the first visible character of a stretch of text, and one in each further
+/// `stride` bytes: the parser takes many times the size of what it is given.
+fn cuts_in_text(
+    source: &str,
+    Range { start, end }: Range<usize>,
+    stride: usize,
+) -> impl Iterator<Item = usize> {
+    let cut_from = move |from: usize| {
+        // A brace could join the call's own, and a seam of an earlier round must stay whole.
+        let is_visible = |character: char| !character.is_whitespace() && !"{\\\u{fdd0}".contains(character);
+        let (at, character) =
+            source.get(from..end)?.char_indices().find(|(_, character)| is_visible(*character))?;
+        Some(from + at + character.len_utf8())
+    };
+    std::iter::successors(cut_from(start), move |last| {
+        cut_from(source.ceil_char_boundary(last.saturating_add(stride)))
+    })
 }
