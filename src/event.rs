@@ -1,5 +1,6 @@
 //! What a front end shows while a host is provisioned.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -8,10 +9,11 @@ use bytesize::ByteSize;
 use tokio::sync::mpsc;
 
 use crate::output::Masker;
+use crate::plan::Position;
 
 /// Starts every line that is ours and not the host's.
 const PREFIX: &str = "==> ";
-const FAILED_ENTRY: &str = "Stopped at inline entry";
+const FAILED_ENTRY: &str = "Stopped at inline";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
@@ -35,7 +37,7 @@ pub enum Event {
     },
     /// The `inline` entry at which a step failed.
     EntryFailed {
-        number: usize,
+        position: Position,
         text: String,
     },
     Notice(String),
@@ -67,7 +69,7 @@ impl Display for Event {
                 };
                 writeln!(f, "{PREFIX}{label}: {verdict} ({:.1}s)", duration.as_secs_f64())
             }
-            Event::EntryFailed { number, text } => writeln!(f, "{PREFIX}{FAILED_ENTRY} {number}: {text}"),
+            Event::EntryFailed { position, text } => writeln!(f, "{PREFIX}{FAILED_ENTRY} {position}: {text}"),
             Event::Notice(text) => writeln!(f, "{PREFIX}{text}"),
             Event::Output(lines) => f.write_str(lines),
         }
@@ -78,6 +80,11 @@ impl Display for Event {
 pub fn started_step(line: &str) -> Option<&str> {
     let text = line.strip_prefix(PREFIX)?;
     text.starts_with("Connecting to ").then_some("Connect").or(text.strip_suffix("..."))
+}
+
+/// Whether a line is ours, and not the host's.
+pub fn is_ours(line: &str) -> bool {
+    line.starts_with(PREFIX)
 }
 
 /// Whether a line only marks the start or the end of a step.
@@ -93,13 +100,17 @@ pub fn is_about_steps(line: &str) -> bool {
 pub struct Events {
     queue: mpsc::Sender<Event>,
     warnings: Arc<Mutex<Vec<String>>>,
+    said_once: Arc<Mutex<HashSet<String>>>,
     masker: Masker,
 }
 
 impl Events {
     pub fn channel() -> (Self, mpsc::Receiver<Event>) {
         let (queue, receiver) = mpsc::channel(16);
-        (Self { queue, warnings: Arc::default(), masker: Masker::default() }, receiver)
+        (
+            Self { queue, warnings: Arc::default(), said_once: Arc::default(), masker: Masker::default() },
+            receiver,
+        )
     }
 
     pub fn masked_by(self, masker: Masker) -> Self {
@@ -119,6 +130,14 @@ impl Events {
 
     pub async fn notice(&self, text: impl Into<String>) {
         self.emit(Event::Notice(text.into())).await;
+    }
+
+    /// A notice that a further attempt does not repeat.
+    pub async fn notice_once(&self, text: &str) {
+        let is_new = self.said_once.lock().expect("no holder panics").insert(text.into());
+        if is_new {
+            self.notice(text).await;
+        }
     }
 
     /// Keeps a warning for the end of the run, where people will see it.

@@ -1,6 +1,7 @@
 //! Reads the user's files on the Terraform machine.
 
 use std::fs::{self, Metadata};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -40,14 +41,24 @@ pub fn readable_file(path: &Path) -> Result<Metadata> {
 }
 
 pub fn read_bytes(path: &str) -> Result<Vec<u8>> {
-    let path = expand(path);
+    read_whole(&expand(path))
+}
+
+pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    let (size, mut bytes) = (readable_file(path)?.len(), Vec::new());
+    if size <= limits::READ_BYTES {
+        // A file under /proc holds more than its size says.
+        let read =
+            fs::File::open(path).and_then(|file| file.take(limits::READ_BYTES + 1).read_to_end(&mut bytes));
+        read.with_context(|| format!("cannot read {}", path.display()))?;
+    }
     ensure!(
-        readable_file(&path)?.len() <= limits::READ_BYTES,
+        size.max(bytes.len() as u64) <= limits::READ_BYTES,
         "{} is larger than the limit of {}",
         path.display(),
         ByteSize(limits::READ_BYTES)
     );
-    fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    Ok(bytes)
 }
 
 /// Passes the path of a secret on only if it may be quoted. A secret of one line that is given in

@@ -1,13 +1,24 @@
 //! What to do on a host, as plain data. Flavours make plans, and the engine runs them.
 
 use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::fs::Metadata;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
 use crate::output::LogFile;
+
+/// Interpreters that take `-e` and `-n` as `sh` does.
+const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
+/// The code with which the wait for cloud-init gives up.
+const STILL_RUNNING: i64 = 128;
+
+/// Starts the line in which a script of ours says why it gives up.
+pub const DIAGNOSIS: &str = "tfboot: ";
 
 /// Ordered steps for one host.
 #[derive(Clone, Default)]
@@ -38,11 +49,13 @@ pub struct Tree {
     pub files: Vec<File>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Folder {
     pub path: String,
     /// Applied only if the folder is new.
     pub owner: Option<String>,
+    /// Applied only if the folder is new.
+    pub mode: Option<u32>,
     /// On Windows, where a new folder would let every user add files, keeps it to administrators.
     pub is_private: bool,
 }
@@ -70,11 +83,21 @@ pub enum Content {
     /// Streamed from the Terraform machine's disk.
     Local {
         path: PathBuf,
-        /// The size that the file must still have when it is read.
-        size: u64,
+        /// What the file must still be once it has been read.
+        version: FileVersion,
         range: Range<u64>,
     },
 }
+
+/// What changes when a file is written to.
+#[derive(Clone, Copy, PartialEq)]
+pub struct FileVersion {
+    size: u64,
+    modified: Option<SystemTime>,
+}
+
+/// Names and values, shared among the commands that have the same ones.
+pub type Environment = Arc<[(String, String)]>;
 
 #[derive(Clone, Default)]
 pub struct Command {
@@ -83,7 +106,7 @@ pub struct Command {
     pub unless: Option<Script>,
     /// The script is a test, which is repeated until it passes, for at most this long.
     pub awaited_for: Option<Duration>,
-    pub environment: Vec<(String, String)>,
+    pub environment: Environment,
     /// Files that are in place only while the command runs.
     pub lent: Vec<File>,
     /// Files for the private folder that the script finds in `TFBOOT_SCRATCH`.
@@ -106,6 +129,14 @@ pub enum Body {
     Entries(Vec<String>),
     /// Commands for a device with no shell to script, each sent as it is.
     Raw(Vec<String>),
+}
+
+/// A line of an `inline` list, as its user counts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Position {
+    pub entry: usize,
+    /// `None` in an entry of one line.
+    pub line: Option<usize>,
 }
 
 /// Who gets a command's output.
@@ -137,6 +168,8 @@ pub struct ExitPolicy {
     pub meanings: Vec<(i64, String)>,
     /// A regular expression for lines that an error need not quote.
     pub boilerplate: Option<&'static str>,
+    /// The script is ours, and a last line that starts with [`DIAGNOSIS`] says why it failed.
+    pub has_diagnosis: bool,
 }
 
 impl Step {
@@ -151,7 +184,11 @@ impl Step {
     }
 
     pub fn policy(&self) -> ExitPolicy {
-        self.command().map(|command| command.policy.clone()).unwrap_or_default()
+        match &self.action {
+            Action::Place(_) => ExitPolicy::default(),
+            Action::Run(command) => command.policy.clone(),
+            Action::AwaitFirstBoot(_) => ExitPolicy::of_cloud_init(),
+        }
     }
 
     /// Whether silence is to be expected of it.
@@ -185,8 +222,8 @@ impl File {
 }
 
 impl Content {
-    pub fn local(path: PathBuf, size: u64) -> Self {
-        Content::Local { path, size, range: 0..size }
+    pub fn local(path: PathBuf, metadata: &Metadata) -> Self {
+        Content::Local { path, version: metadata.into(), range: 0..metadata.len() }
     }
 
     pub fn size(&self) -> u64 {
@@ -194,6 +231,12 @@ impl Content {
             Content::Memory(bytes) => bytes.len() as u64,
             Content::Local { range, .. } => range.end - range.start,
         }
+    }
+}
+
+impl From<&Metadata> for FileVersion {
+    fn from(metadata: &Metadata) -> Self {
+        Self { size: metadata.len(), modified: metadata.modified().ok() }
     }
 }
 
@@ -209,6 +252,28 @@ impl Default for Body {
     }
 }
 
+impl Body {
+    /// Where a line of the whole script stands among the entries, and that line's text.
+    pub fn locate(&self, line: usize) -> Option<(Position, &str)> {
+        let (Body::Entries(entries) | Body::Raw(entries)) = self else {
+            return None;
+        };
+        let mut lines = (1..).zip(entries).flat_map(|(number, entry)| {
+            let has_several = entry.trim_end().contains('\n');
+            let position = move |line| Position { entry: number, line: has_several.then_some(line) };
+            (1..).zip(entry.split('\n')).map(move |(line, text)| (position(line), text))
+        });
+        lines.nth(line.checked_sub(1)?)
+    }
+}
+
+impl Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "entry {}", self.entry)?;
+        self.line.map_or(Ok(()), |line| write!(f, ", line {line}"))
+    }
+}
+
 impl Script {
     /// The two interpreters of Windows.
     pub const POWERSHELL: &str = "powershell";
@@ -216,6 +281,22 @@ impl Script {
 
     pub fn powershell(text: impl Into<Bytes>) -> Self {
         Self { interpreter: vec![Self::POWERSHELL.into()], body: Body::Whole(text.into()) }
+    }
+
+    /// The name of the Unix shell that runs the script, if a shell does.
+    pub fn shell(&self) -> Option<&str> {
+        let words = self.interpreter.iter().flat_map(|word| word.split_whitespace());
+        let mut programs = words.filter_map(|word| word.rsplit('/').next());
+        let program = programs.find(|name| !["env", "busybox"].contains(name) && !name.starts_with('-'));
+        program.filter(|name| SHELLS.contains(name))
+    }
+
+    /// The text of an `inline` list for a Unix shell.
+    pub fn shell_inline(&self) -> Option<String> {
+        match &self.body {
+            Body::Entries(entries) if self.shell().is_some() => Some(entries.join("\n") + "\n"),
+            _ => None,
+        }
     }
 
     /// A script for POSIX `sh`.
@@ -226,6 +307,23 @@ impl Script {
 }
 
 impl ExitPolicy {
+    /// A failed first boot may not matter to the user's commands, so it is only a warning.
+    fn of_cloud_init() -> Self {
+        let meaning = |code| match code {
+            STILL_RUNNING => {
+                "cloud-init is still running\nThe run went on without it after ready_timeout.".into()
+            }
+            _ => format!(
+                "cloud-init reports an error, with status {code}\nThe run went on. To see what failed, run \
+                 `cloud-init status --long` on the host."
+            ),
+        };
+        // With 2, cloud-init has recovered from its errors.
+        let meanings =
+            (1..=STILL_RUNNING).filter(|code| *code != 2).map(|code| (code, meaning(code))).collect();
+        Self { accept: (1..=STILL_RUNNING).collect(), meanings, ..Self::default() }
+    }
+
     pub fn meaning(&self, code: i64) -> Option<&str> {
         let entry = self.meanings.iter().find(|(known, _)| *known == code);
         entry.map(|(_, meaning)| meaning.as_str())

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use hyper::{Method, StatusCode};
 use rsa::PublicKey;
 use rsa::pkcs8::{EncodePublicKey, LineEnding};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::api::{Call, Reply, Server};
 use super::signing::{Identity, parse_public_key};
@@ -15,6 +15,7 @@ pub struct Node {
     pub environment: String,
     pub run_list: Vec<String>,
     pub tags: Vec<String>,
+    pub attributes: Map<String, Value>,
     /// The policy's name and group.
     pub policy: Option<(String, String)>,
 }
@@ -100,15 +101,14 @@ impl Registrar<'_> {
             .await
     }
 
-    /// Saves the node as `client`, since only its creator may update it after a run. What
-    /// `existing` holds is kept.
+    /// Saves `record` in place of `existing`. The client does that, since only the node's creator
+    /// may update it after a run.
     pub async fn save_node(
         &mut self,
         client: &Identity,
-        node: &Node,
+        record: Value,
         existing: Option<&Value>,
     ) -> Result<()> {
-        let record = node.record(existing);
         let Some(existing) = existing else {
             let reply = self.server.call(client, Method::POST, "nodes".into(), Some(&record)).await?;
             return match reply.status {
@@ -172,29 +172,30 @@ impl Registrar<'_> {
 }
 
 impl Node {
-    /// Whether the client would follow the saved policy, or lack of one, in place of ours.
-    pub fn has_other_policy_than(&self, saved: &Value) -> bool {
-        let ours = self.policy.as_ref().map(|(name, group)| (name.as_str(), group.as_str()));
-        saved["policy_name"].as_str().zip(saved["policy_group"].as_str()) != ours
+    /// The record of a node that knows nothing but its configuration.
+    pub fn new_record(&self) -> Value {
+        let blank = json!({"json_class": "Chef::Node", "chef_type": "node", "normal": {}, "default": {}, "override": {}, "automatic": {}});
+        self.applied_to(&blank)
     }
 
-    fn record(&self, existing: Option<&Value>) -> Value {
-        let blank = || json!({"json_class": "Chef::Node", "chef_type": "node", "normal": {}, "default": {}, "override": {}, "automatic": {}});
-        let mut record = existing.filter(|node| node.is_object()).cloned().unwrap_or_else(blank);
+    /// A saved record in which what the configuration gives has replaced what was there. The
+    /// client would add to the saved lists instead.
+    pub fn applied_to(&self, saved: &Value) -> Value {
+        let mut record = if saved.is_object() { saved.clone() } else { json!({}) };
         let qualified =
             |item: &String| if item.ends_with(']') { item.clone() } else { format!("recipe[{item}]") };
         record["name"] = json!(self.name);
         record["chef_environment"] = json!(self.environment);
         record["run_list"] = self.run_list.iter().map(qualified).collect();
-        if !self.tags.is_empty() && record["normal"].is_object() {
-            let mut tags = record["normal"]["tags"].as_array().cloned().unwrap_or_default();
-            for tag in self.tags.iter().map(|tag| json!(tag)) {
-                if !tags.contains(&tag) {
-                    tags.push(tag);
-                }
-            }
-            record["normal"]["tags"] = tags.into();
+        let mut attributes = self.attributes.clone();
+        // In first-boot.json these are settings, which the client does not save as attributes.
+        attributes.retain(|name, _| {
+            !["recipes", "chef_environment", "policy_name", "policy_group"].contains(&name.as_str())
+        });
+        if !self.tags.is_empty() {
+            attributes.insert("tags".into(), json!(self.tags));
         }
+        overwrite(&mut record["normal"], attributes.into());
         match (&self.policy, record.as_object_mut()) {
             (Some((name, group)), Some(fields)) => {
                 fields.extend([("policy_name".into(), json!(name)), ("policy_group".into(), json!(group))])
@@ -203,5 +204,17 @@ impl Node {
             (_, None) => {}
         }
         record
+    }
+}
+
+/// Objects are merged, so that what cookbooks have saved beside a given key stays.
+fn overwrite(saved: &mut Value, given: Value) {
+    match (saved, given) {
+        (Value::Object(saved), Value::Object(given)) => {
+            for (name, member) in given {
+                overwrite(saved.entry(name).or_insert(Value::Null), member);
+            }
+        }
+        (saved, given) => *saved = given,
     }
 }

@@ -1,16 +1,21 @@
 //! What is known of one apply: each resource's steps, output and fate.
 
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use indexmap::IndexMap;
 
-use crate::event::{is_about_steps, started_step};
+use crate::event::{is_about_steps, is_ours, started_step};
 use crate::output::{LogFile, plain_text};
 use crate::workspace::{Diagnostic, Event, EventKind, Level, Phase};
 
 /// Below every file system's limit, with room for a number and an extension.
 const LONGEST_FILE_STEM: usize = 200;
+
+/// How much of a failed step's output the summary shows.
+const LAST_LINES: usize = 10;
+const LAST_LINE_BYTES: usize = 400;
 
 pub struct Run {
     pub started: Instant,
@@ -39,6 +44,8 @@ pub struct Host {
     /// Each lasts until the next begins.
     pub steps: Vec<(String, Duration)>,
     pub last_line: String,
+    /// The end of the latest step's output, as far as Terraform let it through.
+    pub last_lines: VecDeque<String>,
     /// With colours, and only if a report wants it.
     pub output: String,
     pub causes: Vec<Diagnostic>,
@@ -121,6 +128,7 @@ impl Run {
                 if !is_about_steps(&plain) {
                     host.last_line.clone_from(&plain);
                 }
+                host.remember(&plain);
                 plain + "\n"
             }
             EventKind::Diagnostic(error) if event.level == Level::Error => {
@@ -161,11 +169,23 @@ impl Host {
             ended: None,
             steps: Vec::new(),
             last_line: String::new(),
+            last_lines: VecDeque::new(),
             output: String::new(),
             causes: Vec::new(),
             has_provisioner: false,
             log_path: None,
             log: None,
+        }
+    }
+
+    fn remember(&mut self, line: &str) {
+        if started_step(line).is_some() {
+            self.last_lines.clear();
+        } else if !is_ours(line) {
+            if self.last_lines.len() == LAST_LINES {
+                self.last_lines.pop_front();
+            }
+            self.last_lines.push_back(line[..line.floor_char_boundary(LAST_LINE_BYTES)].to_owned());
         }
     }
 

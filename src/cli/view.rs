@@ -7,6 +7,7 @@ use console::{Term, style};
 use super::live;
 use super::printer::{complain, paint, say};
 use super::run::{Fate, Run, seconds};
+use crate::output::LAST_OUTPUT;
 use crate::workspace::{Diagnostic, Event, EventKind, Level, Phase};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -124,6 +125,13 @@ impl View {
                 .iter()
                 .flat_map(|cause| [cause.summary.as_str()].into_iter().chain(cause.detail.lines()));
             causes.for_each(|line| self.tell(format_args!("    {line}")));
+            let is_quoted = host.causes.iter().any(|cause| cause.to_string().contains(LAST_OUTPUT));
+            if !is_quoted && !host.last_lines.is_empty() {
+                self.tell(format_args!("    {LAST_OUTPUT}"));
+                for line in &host.last_lines {
+                    self.tell(format_args!("      {line}"));
+                }
+            }
             host.log_path.iter().for_each(|path| self.tell(format_args!("    Log: {}", path.display())));
         }
         run.diagnostics.iter().for_each(|(level, diagnostic)| self.tell(labelled(*level, diagnostic)));

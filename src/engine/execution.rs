@@ -31,7 +31,11 @@ pub enum Ending {
         step: usize,
         exit: StepExit,
     },
-    /// A step could not place its files.
+    /// The host's shell refuses this one of the scripts whose syntax it checked.
+    Invalid {
+        script: usize,
+    },
+    /// A step could not place its files, or could not start its command.
     Failed {
         step: usize,
     },
@@ -80,7 +84,7 @@ impl Execution<'_> {
         let (connection, stop, progress) = (self.connection, self.stop, Progress::new(&program, self.events));
         let grace = if self.settings.platform == Platform::Windows { WINDOWS_STOP_GRACE } else { STOP_GRACE };
         let (requests, requested) = mpsc::unbounded_channel();
-        let mut follower = Follower::new(self, &program.nonce, output, requests, &progress);
+        let mut follower = Follower::new(self, &program, output, requests, &progress);
 
         let mut stop_reason = None;
         let sender = async {

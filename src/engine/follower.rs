@@ -12,16 +12,14 @@ use tokio::time::{Instant, timeout};
 use super::clixml::Clixml;
 use super::execution::{Ending, Execution, Request};
 use super::markers::{Marker, Piece, Scanner};
-use super::program::{Elevation, SUDO_PROMPT, Terminal};
+use super::program::{Elevation, Program, SUDO_PROMPT, Terminal};
 use super::upload::Progress;
-use super::{posix, stop};
+use super::{greeting, posix, stop};
 use crate::event::{Event, Verdict};
 use crate::plan::{Action, Audience, Step};
 use crate::schema::Secret;
 use crate::transport::{Exit, Output, Platform, Process};
 
-/// A login shell that asks a question never starts the launcher.
-const HELLO_DEADLINE: Duration = Duration::from_secs(60);
 /// sudo can stall in PAM, and `df` on a dead mount. Data may still be in flight, too.
 const STAGING_DEADLINE: Duration = Duration::from_secs(300);
 /// How long the host may take to report its clean-up, once the outcome is known.
@@ -43,6 +41,7 @@ enum Phase {
 pub struct Follower<'a> {
     execution: Execution<'a>,
     nonce: &'a str,
+    /// Looks for the greeting, and then for the markers.
     scanner: Scanner,
     /// For stdout and for stderr, on Windows.
     clixml: Option<[Clixml; 2]>,
@@ -65,7 +64,7 @@ pub struct Follower<'a> {
 impl<'a> Follower<'a> {
     pub fn new(
         execution: Execution<'a>,
-        nonce: &'a str,
+        program: &'a Program,
         output: mpsc::Receiver<Output>,
         requests: mpsc::UnboundedSender<Request>,
         progress: &'a Progress<'a>,
@@ -73,8 +72,8 @@ impl<'a> Follower<'a> {
         Self {
             clixml: (execution.settings.platform == Platform::Windows).then(Default::default),
             execution,
-            scanner: Scanner::new(nonce),
-            nonce,
+            scanner: Scanner::new(program.greeting.as_ref().unwrap_or(&program.nonce)),
+            nonce: &program.nonce,
             outputs: SelectAll::from_iter([as_stream(output)]),
             terminal_input: None,
             requests,
@@ -111,7 +110,7 @@ impl<'a> Follower<'a> {
             let patience = match self.phase {
                 _ if is_over => DRAIN_GRACE,
                 _ if is_settled => CLEAN_UP_DEADLINE,
-                Phase::Starting => HELLO_DEADLINE.min(idle.unwrap_or(Duration::MAX)),
+                Phase::Starting => greeting::DEADLINE.min(idle.unwrap_or(Duration::MAX)),
                 Phase::Staging => STAGING_DEADLINE.min(idle.unwrap_or(Duration::MAX)),
                 Phase::Running => wait_left.or(idle).unwrap_or(Duration::MAX),
             };
@@ -121,11 +120,17 @@ impl<'a> Follower<'a> {
                 Ok(None) => return,
                 Err(_) if is_over || is_settled => return,
                 Err(_) if wait_left.is_some() || self.progress.sent() != sent_before => {}
+                Err(_) if self.phase == Phase::Starting => self.ask_stop(anyhow!(
+                    "The login shell did not run our command within {}\nA start-up file such as .bashrc may \
+                     start another shell or wait for input. Make it do that only in an interactive session.",
+                    format_duration(patience)
+                )),
                 Err(_) if Some(patience) == idle => self.ask_stop(stop::idle_for(patience)),
                 Err(_) => {
-                    let suspect =
-                        if self.phase == Phase::Starting { "The login shell" } else { "Staging or sudo" };
-                    self.ask_stop(anyhow!("{suspect} made no progress for {}", format_duration(patience)));
+                    self.ask_stop(anyhow!(
+                        "Staging or sudo made no progress for {}",
+                        format_duration(patience)
+                    ));
                 }
             }
         }
@@ -196,6 +201,14 @@ impl<'a> Follower<'a> {
             transcript.push(&stdout.finish()).await;
         }
         match marker {
+            Marker::Ready => {
+                self.scanner = Scanner::new(self.nonce);
+                self.progress.greeted.cancel();
+            }
+            Marker::Invalid(script) => {
+                self.exited = Some(Ending::Invalid { script });
+                transcript.begin(Some(Audience::User)).await;
+            }
             Marker::Hello(boot_id) => (facts.boot_id, self.phase) = (Some(boot_id), Phase::Staging),
             Marker::Stage(stage) => {
                 self.progress.stage.send_replace(stage.clone());
@@ -216,6 +229,7 @@ impl<'a> Follower<'a> {
                 transcript.finish().await;
                 events.emit(Event::StepStarted { label: step.label.clone() }).await;
                 transcript.begin(Some(step.command().map_or(Audience::User, |c| c.audience.clone()))).await;
+                transcript.is_ours = step.command().is_none();
             }
             Marker::Skip => self.pass(None).await,
             Marker::Fail => self.exited = self.step.map(|step| Ending::Failed { step }),
@@ -248,7 +262,7 @@ impl<'a> Follower<'a> {
 
     async fn open_terminal(&mut self) -> Result<()> {
         let Execution { connection, order, facts, .. } = &self.execution;
-        let Process { input, output } = connection.start(posix::LAUNCH, true).await?;
+        let Process { input, output } = greeting::start_unix_channel(*connection, true).await?;
         let line = posix::terminal_input(order, self.nonce, facts.stage.as_deref().unwrap_or_default());
         input.send(line.into()).await?;
         self.outputs.push(as_stream(output));

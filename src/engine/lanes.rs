@@ -7,6 +7,7 @@ use futures_util::future::{join_all, try_join_all};
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 
+use super::greeting::start_unix_channel;
 use super::gzip;
 use super::payload::Payload;
 use super::posix::{self, LANE_ALIGNMENT};
@@ -34,7 +35,7 @@ pub async fn store(
 ) -> Result<bool> {
     let size = payload.size();
     let opening =
-        (0..(size / SMALLEST_SHARE).clamp(1, MOST_LANES)).map(|_| connection.start(posix::LAUNCH, false));
+        (0..(size / SMALLEST_SHARE).clamp(1, MOST_LANES)).map(|_| start_unix_channel(connection, false));
     let lanes: Vec<Process> = join_all(opening).await.into_iter().flatten().collect();
     let Some(stage) = stage
         .wait_for(|path| !path.is_empty())

@@ -8,6 +8,8 @@ const LONGEST_MARKER: usize = 16 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Marker {
+    /// Our command has stdin, and not some other program of the login's.
+    Ready,
     /// The launcher is running, on a system with this boot id.
     Hello(String),
     /// The staging folder exists.
@@ -16,6 +18,8 @@ pub enum Marker {
     Staged,
     /// Elevation is over, and steps follow.
     Running,
+    /// The shell finds a syntax error in this one of the scripts that were checked.
+    Invalid(usize),
     Begin(usize),
     Skip,
     Exit(StepExit),
@@ -32,10 +36,12 @@ pub enum Marker {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct StepExit {
     pub code: i64,
-    /// The inline entry at which the failing command starts.
-    pub entry: Option<usize>,
-    /// Whether later entries did not run.
+    /// The line of `inline`, counted over all entries, at which the failing command starts.
+    pub line: Option<usize>,
+    /// Whether later commands did not run.
     pub is_early: bool,
+    /// Whether a check of ours stopped the script, where the shell would have gone on.
+    pub is_from_check: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -89,6 +95,8 @@ fn parse(line: &str) -> Option<Marker> {
     let (kind, rest) = line.split_once(' ').unwrap_or((line, ""));
     let mut numbers = rest.split(' ');
     Some(match kind {
+        "ready" => Marker::Ready,
+        "invalid" => Marker::Invalid(rest.parse().ok()?),
         "hello" => Marker::Hello(rest.into()),
         "stage" => Marker::Stage(rest.into()),
         "staged" => Marker::Staged,
@@ -97,8 +105,9 @@ fn parse(line: &str) -> Option<Marker> {
         "skip" => Marker::Skip,
         "exit" => Marker::Exit(StepExit {
             code: numbers.next()?.parse().ok()?,
-            entry: numbers.next().and_then(|entry| entry.parse().ok()),
-            is_early: numbers.next() == Some("early"),
+            line: numbers.next().and_then(|line| line.parse().ok()),
+            is_early: numbers.clone().any(|flag| flag == "early"),
+            is_from_check: numbers.any(|flag| flag == "check"),
         }),
         "fail" => Marker::Fail,
         "leftover" => Marker::Leftover(rest.into()),
@@ -134,7 +143,12 @@ mod tests {
                 [
                     Piece::Marker(Marker::Begin(2)),
                     Piece::Text(b"half\x1e\x1en0\x1eother exit 0\n\xff".to_vec()),
-                    Piece::Marker(Marker::Exit(StepExit { code: -5, entry: Some(3), is_early: true })),
+                    Piece::Marker(Marker::Exit(StepExit {
+                        code: -5,
+                        line: Some(3),
+                        is_early: true,
+                        is_from_check: false
+                    })),
                     Piece::Marker(Marker::Exit(StepExit::default())),
                 ]
             );

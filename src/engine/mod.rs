@@ -1,12 +1,14 @@
 //! Runs plans on a host: as few executions as their exit policies allow, over one connection.
 
 mod clixml;
-mod entries;
 mod execution;
 mod follower;
+mod greeting;
 mod gzip;
+mod inline;
 mod lanes;
 mod markers;
+mod package_lock;
 mod payload;
 mod policy;
 mod posix;
@@ -26,6 +28,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use execution::{Ending, Execution, HostFacts};
+pub use inline::{OPEN_QUOTE, syntax_error};
 use markers::StepExit;
 use policy::{KILLED_BY_SHUTDOWN, Retries};
 use program::{Elevation, Order, Terminal};
@@ -33,8 +36,8 @@ pub use stop::Stop;
 use transcript::Transcript;
 
 use crate::event::{Events, Verdict};
-use crate::output::{Given, LogFile, Masker};
-use crate::plan::{Action, Body, Plan, Step};
+use crate::output::{Excerpts, LogFile, Masker};
+use crate::plan::{Action, Body, Plan, Script, Step};
 use crate::schema::Secret;
 use crate::transport::{Connection, Dialer, Platform};
 
@@ -46,6 +49,7 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(30);
 #[derive(Default)]
 pub struct Settings {
     pub platform: Platform,
+    pub has_login_shell: bool,
     pub sudo_password: Option<Secret>,
     pub pty: bool,
     pub staging_folder: Option<String>,
@@ -62,6 +66,8 @@ pub struct Session {
     transcript: Transcript,
     facts: HostFacts,
     terminal: Terminal,
+    /// The scripts of the plan whose syntax the host has yet to check.
+    syntax_checks: Vec<(String, Script)>,
     /// How many steps of the latest plan are known to be behind it.
     pub steps_passed: usize,
     pub events: Events,
@@ -73,16 +79,17 @@ impl Session {
         dialer: Dialer,
         settings: Settings,
         masker: Masker,
-        given: Given,
+        excerpts: Excerpts,
         events: Events,
         cancel: CancellationToken,
     ) -> Self {
         Self {
             dialer,
             connection: None,
-            transcript: Transcript::new(masker, given, events.clone(), settings.log.clone()),
+            transcript: Transcript::new(masker, excerpts, events.clone(), settings.log.clone()),
             facts: HostFacts::default(),
             terminal: if settings.pty { Terminal::ForCommands } else { Terminal::None },
+            syntax_checks: Vec::new(),
             steps_passed: 0,
             stop: Stop::new(cancel, settings.run_timeout).into(),
             settings,
@@ -98,6 +105,7 @@ impl Session {
     /// Runs a plan to its end. Returns the output of its steps that are meant for the caller.
     pub async fn run(&mut self, plan: &Plan) -> Result<Vec<u8>> {
         self.steps_passed = 0;
+        self.syntax_checks = plan.steps.iter().flat_map(shell_scripts).collect();
         let mut retries = Retries::default();
         loop {
             let first = self.steps_passed;
@@ -113,11 +121,17 @@ impl Session {
             let ending = self.execute(&steps, plan.elevated).await;
             self.steps_passed = first + self.facts.passed;
 
+            let checked = std::mem::take(&mut self.syntax_checks);
+
             let (index, exit) = match ending? {
+                Ending::Invalid { script } => return Err(self.invalid_syntax(checked.get(script))),
                 Ending::Exited { step, exit } => (step, Some(exit)),
                 Ending::Failed { step } => {
                     self.end_step(&steps[step], Verdict::Failed).await;
-                    return Err(self.transcript.failure(format!("\"{}\" failed", steps[step].label), ""));
+                    let detail = steps[step]
+                        .command()
+                        .map_or("", |_| "tfboot could not start its command, or could not go on after it.");
+                    return Err(self.transcript.failure(format!("\"{}\" failed", steps[step].label), detail));
                 }
                 Ending::Broken { step: Some(step), .. } if reboot == Some(step) => {
                     let code = steps[step].policy().announces_reboot.unwrap_or(KILLED_BY_SHUTDOWN[0]);
@@ -211,6 +225,8 @@ impl Session {
     async fn execute_once(&mut self, steps: &[Step], elevated: bool, deadline: Instant) -> Result<Ending> {
         let order = Arc::new(Order {
             steps: steps.to_vec(),
+            syntax_checks: self.syntax_checks.clone(),
+            has_login_shell: self.settings.has_login_shell,
             elevation: match &self.settings.sudo_password {
                 _ if !elevated => Elevation::None,
                 Some(_) => Elevation::SudoWithPassword,
@@ -245,6 +261,9 @@ impl Session {
             return execution.run_raw(command, lines).await;
         }
         let program = compiling.await?;
+        for notice in &program.notices {
+            self.events.notice_once(notice).await;
+        }
         match self.stop.guard(async { Ok(connection.start(&program.command, false).await) }).await? {
             Ok(process) => execution.run(program, process).await,
             Err(cause) => Ok(Ending::NotStarted(format!("{cause:#}"))),
@@ -295,4 +314,15 @@ impl Session {
         };
         self.stop.guard(pause).await
     }
+}
+
+/// The step's `inline` and `unless`, if a Unix shell reads them, each with its name for an error.
+fn shell_scripts(step: &Step) -> Vec<(String, Script)> {
+    let Some(command) = step.command() else {
+        return Vec::new();
+    };
+    let guard = command.unless.iter().map(|guard| (format!("The unless of \"{}\"", step.label), guard));
+    let scripts = guard.chain([(format!("\"{}\"", step.label), &command.script)]);
+    let inline = scripts.filter(|(_, script)| script.shell_inline().is_some());
+    inline.map(|(name, script)| (name, script.clone())).collect()
 }

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc;
 
 use super::gzip;
-use crate::plan::Content;
+use crate::plan::{Content, FileVersion};
 
 const CHUNK: usize = 128 * 1024;
 /// Keeps a line, as a .NET string, off the heap for large objects.
@@ -52,9 +52,9 @@ impl Payload {
             start += part.size();
             (from < to).then(|| match part {
                 Content::Memory(bytes) => Content::Memory(bytes.slice(from as usize..to as usize)),
-                Content::Local { path, size, range } => Content::Local {
+                Content::Local { path, version, range } => Content::Local {
                     path: path.clone(),
-                    size: *size,
+                    version: *version,
                     range: range.start + from..range.start + to,
                 },
             })
@@ -107,20 +107,20 @@ impl Payload {
     fn write_parts(&self, sink: &mut impl Write) -> Result<()> {
         self.parts.iter().try_for_each(|part| match part {
             Content::Memory(bytes) => Ok(sink.write_all(bytes)?),
-            Content::Local { path, size, range } => copy_file(path, *size, range, sink)
+            Content::Local { path, version, range } => copy_file(path, *version, range, sink)
                 .with_context(|| format!("Cannot upload {}", path.display())),
         })
     }
 }
 
-fn copy_file(path: &Path, size: u64, range: &Range<u64>, sink: &mut impl Write) -> Result<()> {
+fn copy_file(path: &Path, version: FileVersion, range: &Range<u64>, sink: &mut impl Write) -> Result<()> {
     let (mut file, length) = (std::fs::File::open(path)?, range.end - range.start);
     file.seek(SeekFrom::Start(range.start))?;
     let copied = io::copy(
         &mut io::BufReader::with_capacity(CHUNK.min(length as usize + 1), (&file).take(length)),
         sink,
     )?;
-    ensure!(copied == length && file.metadata()?.len() == size, "it changed during the run");
+    ensure!(copied == length && version == (&file.metadata()?).into(), "it changed during the run");
     Ok(())
 }
 
@@ -157,12 +157,12 @@ impl<F: FnMut(Vec<u8>) -> io::Result<()>> Write for Pieces<F> {
 
 /// A small text file's content, to be written into a script.
 pub fn small_text(content: &Content, largest: u64) -> Option<String> {
-    let bytes = match content {
-        _ if content.size() > largest => return None,
-        Content::Memory(bytes) => bytes.to_vec(),
-        // A file that cannot be read is left for `stream` to report.
-        Content::Local { path, size, .. } => std::fs::read(path).ok().filter(|b| b.len() as u64 == *size)?,
-    };
+    if content.size() > largest {
+        return None;
+    }
+    let mut bytes = Vec::new();
+    // A file that cannot be read is left for `stream` to report.
+    Payload::raw(vec![content.clone()]).write(&mut bytes).ok()?;
     String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'))
 }
 
@@ -199,13 +199,17 @@ mod tests {
     #[tokio::test]
     async fn a_file_that_changed_never_completes_the_payload() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, vec![0; 2 * CHUNK]).unwrap();
-        let as_size = |size: usize| vec![Content::local(file.path().into(), size as u64)];
-
-        assert_eq!(sent(as_size(2 * CHUNK)).await, (2 * CHUNK, None));
-        for stale in [CHUNK, 3 * CHUNK] {
-            let (count, error) = sent(as_size(stale)).await;
-            assert!(count < stale && error.unwrap().contains("changed during the run"));
+        let planned_as = |size: usize| {
+            std::fs::write(&file, vec![0; size]).unwrap();
+            file.as_file().set_modified(std::time::UNIX_EPOCH).unwrap();
+            vec![Content::local(file.path().into(), &file.as_file().metadata().unwrap())]
+        };
+        assert_eq!(sent(planned_as(2 * CHUNK)).await, (2 * CHUNK, None));
+        for planned in [CHUNK, 2 * CHUNK, 3 * CHUNK] {
+            let parts = planned_as(planned);
+            std::fs::write(&file, vec![1; 2 * CHUNK]).unwrap();
+            let (count, error) = sent(parts).await;
+            assert!(count < planned && error.unwrap().contains("changed during the run"));
         }
     }
 }

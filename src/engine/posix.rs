@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use super::payload::{Payload, small_text};
 use super::program::{Elevation, Order, Program, SUDO_PROMPT, Terminal, compact, random_name};
-use super::{entries, lanes};
-use crate::plan::{Access, Action, Body, Command, Content, File, Script, Tree};
+use super::{inline, lanes};
+use crate::plan::{Access, Action, Body, Command, Content, Environment, File, Script, Tree};
 use crate::quote::{shell, shell_variables, shell_words};
 
-/// Reads one line and runs it. `sh` alone would read ahead into the payload.
-pub const LAUNCH: &str = r#"exec sh -c 'read -r line && eval "$(printf %b "$line")"'"#;
+/// The file that the runner's `check_syntax` reads, which a shell's complaint names.
+pub const SYNTAX_CHECK: &str = "syntax-check";
 
 const LAUNCHER: &str = include_str!("../../templates/posix/launcher.sh");
 const TERMINAL: &str = include_str!("../../templates/posix/terminal.sh");
@@ -31,11 +31,19 @@ const LARGE_PAYLOAD: u64 = 256 << 20;
 
 pub fn compile(order: &Order) -> Program {
     let (nonce, id) = (random_name(), random_name());
-    let payload = payload(order, &nonce, &id);
+    let (payload, notices) = payload(order, &nonce, &id);
     let is_bulk = lanes::suit(&payload);
     let launcher = one_line(&launcher(order, &nonce, &id, payload.size(), is_bulk));
     let (input, bulk) = if is_bulk { (Payload::default(), Some(payload)) } else { (payload, None) };
-    Program { command: LAUNCH.into(), input: input.after(launcher), bulk, nonce }
+    let command = launch_command(&id);
+    Program { command, greeting: Some(id), input: input.after(launcher), bulk, nonce, notices }
+}
+
+/// Greets us, then reads one line and runs it. `sh` alone would read ahead into the payload.
+pub fn launch_command(greeting: &str) -> String {
+    format!(
+        r#"exec sh -c 'printf "\036%s ready\n" {greeting} && read -r line && eval "$(printf %b "$line")"'"#
+    )
 }
 
 /// The first line for a channel that then carries the payload from `offset` on.
@@ -73,8 +81,11 @@ fn launcher(order: &Order, nonce: &str, id: &str, size: u64, is_bulk: bool) -> S
     format!("{variables}set -- {parents}\n{}", compact(LAUNCHER))
 }
 
-fn payload(order: &Order, nonce: &str, id: &str) -> Payload {
-    let mut steps = Writer { script: String::new(), blobs: Vec::new(), budget: EMBEDDING_BUDGET };
+fn payload(order: &Order, nonce: &str, id: &str) -> (Payload, Vec<String>) {
+    let mut steps = Writer { note: format!("note-{nonce}"), budget: EMBEDDING_BUDGET, ..Writer::default() };
+    for (number, (_, script)) in order.syntax_checks.iter().enumerate() {
+        steps.check_syntax(number, script);
+    }
     for (index, step) in order.steps.iter().enumerate() {
         match &step.action {
             Action::Place(tree) => {
@@ -85,9 +96,9 @@ fn payload(order: &Order, nonce: &str, id: &str) -> Payload {
             Action::Run(command) => steps.command(index, command),
             Action::AwaitFirstBoot(limit) => {
                 let script = Script::posix(format!("limit={}\n{}", limit.as_secs(), compact(FIRST_BOOT)));
-                let is_over = "[ -e /run/cloud-init/result.json ] || ! command -v cloud-init >/dev/null";
-                steps
-                    .unless(is_over, |steps| steps.command(index, &Command { script, ..Command::default() }));
+                let wait = Command { script, policy: step.policy(), ..Command::default() };
+                let is_over = r#"! command -v cloud-init >/dev/null || grep -qs '"errors": *\[\]' /run/cloud-init/result.json"#;
+                steps.unless(is_over, |steps| steps.command(index, &wait));
             }
         }
     }
@@ -104,21 +115,21 @@ fn payload(order: &Order, nonce: &str, id: &str) -> Payload {
     // Without its first line, fapolicyd takes it for the Python or Ruby that it carries, and denies it.
     let head =
         format!("#!/bin/sh\n{variables}elevate() {{ {elevate}; }}\n{}{}", compact(RUNNER), compact(FILES));
-    let body = steps.script + "exit 0\n";
+    let body = steps.define_environments() + &steps.script + "exit 0\n";
     // The blobs lie behind the script, whose size includes this line: hence the fixed width.
     let seek = |size: usize| match steps.blobs.is_empty() {
         true => String::new(),
         false => format!("take {size:20} >/dev/null || exit 1\n"),
     };
     let seek = seek(head.len() + seek(0).len() + body.len());
-    Payload::raw([vec![(head + &seek).into(), body.into()], steps.blobs].concat())
+    (Payload::raw([vec![(head + &seek).into(), body.into()], steps.blobs].concat()), steps.notices)
 }
 
 fn flag(is_on: bool) -> &'static str {
     if is_on { "yes" } else { "" }
 }
 
-/// Undone by the `printf %b` in [`LAUNCH`].
+/// Undone by the `printf %b` in [`launch_command`].
 fn one_line(script: &str) -> String {
     script.replace('\\', "\\\\").replace('\n', "\\n") + "\n"
 }
@@ -131,11 +142,34 @@ fn operand(path: &str) -> String {
     }
 }
 
+/// A mode as one word, which is empty if there is none.
+fn octal(mode: Option<u32>) -> String {
+    mode.map_or("''".into(), |mode| format!("{mode:04o}"))
+}
+
+/// The program that the host must have: `env` itself would start, and then fail.
+fn needed_program(interpreter: &[String]) -> &str {
+    match interpreter {
+        [env, program]
+            if env.ends_with("/env") && !program.contains([' ', '\t', '=']) && !program.starts_with('-') =>
+        {
+            program
+        }
+        words => &words[0],
+    }
+}
+
+#[derive(Default)]
 struct Writer {
     script: String,
     /// In the order in which the script takes them.
     blobs: Vec<Content>,
     budget: u64,
+    /// The name of the file in which an inline script notes its line.
+    note: String,
+    /// Each is written once, however many commands have it.
+    environments: Vec<Environment>,
+    notices: Vec<String>,
 }
 
 impl Writer {
@@ -158,11 +192,11 @@ impl Writer {
     }
 
     fn place(&mut self, tree: &Tree) {
-        for same_owner in tree.folders.chunk_by(|a, b| a.owner == b.owner) {
-            for folders in same_owner.chunks(NAMES_PER_COMMAND) {
+        for same_access in tree.folders.chunk_by(|a, b| a.owner == b.owner && a.mode == b.mode) {
+            for folders in same_access.chunks(NAMES_PER_COMMAND) {
                 let paths: Vec<String> = folders.iter().map(|folder| operand(&folder.path)).collect();
                 let owner = shell(folders[0].owner.as_deref().unwrap_or_default());
-                self.line(format!("folders {owner} {}", paths.join(" ")));
+                self.line(format!("folders {owner} {} {}", octal(folders[0].mode), paths.join(" ")));
             }
         }
         self.place_files(&tree.files);
@@ -175,13 +209,13 @@ impl Writer {
             batches.entry((file.location().0, &file.access)).or_default().push(file);
         }
         for ((folder, access), files) in batches {
-            let mode = access.mode.map(|mode| format!("{mode:04o}")).unwrap_or_default();
-            let settings = shell_words([&mode, access.owner.as_deref().unwrap_or_default()]);
+            let settings =
+                format!("{} {}", octal(access.mode), shell(access.owner.as_deref().unwrap_or_default()));
             for batch in files.chunks(NAMES_PER_COMMAND) {
                 let names: Vec<String> = batch.iter().map(|file| operand(file.location().1)).collect();
                 self.line(format!("open_batch {} {settings} {}", operand(folder), names.join(" ")));
                 for (name, file) in names.iter().zip(batch) {
-                    self.store(name, &file.content);
+                    self.store(&format!("\"$pending\"/{name}"), &file.content);
                 }
                 self.line(format!("close_batch {} {}", shell(flag(access.executable)), names.join(" ")));
             }
@@ -190,11 +224,12 @@ impl Writer {
 
     fn command(&mut self, index: usize, command: &Command) {
         self.line(format!("say begin {index}"));
-        self.line("variables() {\nexport TFBOOT_SCRATCH=\"$stage\"");
-        for (name, value) in &command.environment {
-            self.line(format!("export {name}={}", shell(value)));
-        }
-        self.line("}");
+        let known = self.environments.iter().position(|known| *known == command.environment);
+        let number = known.unwrap_or_else(|| {
+            self.environments.push(command.environment.clone());
+            self.environments.len() - 1
+        });
+        self.line(format!("variables=variables_{number}"));
 
         let Some(guard) = &command.unless else {
             return self.unguarded(index, command);
@@ -202,6 +237,26 @@ impl Writer {
         let launch = self.script(&format!("guard-{index}"), guard, false);
         let skips = format!("{launch} >/dev/null 2>&1 && {{ say skip || :; }}");
         self.unless(&skips, |steps| steps.unguarded(index, command));
+    }
+
+    fn define_environments(&self) -> String {
+        let mut definitions = String::new();
+        for (number, environment) in self.environments.iter().enumerate() {
+            definitions += &format!("variables_{number}() {{\n");
+            for (name, value) in environment.iter() {
+                definitions += &format!("export {name}={} &&\n", shell(value));
+            }
+            definitions += ":\n}\n";
+        }
+        definitions
+    }
+
+    fn check_syntax(&mut self, number: usize, script: &Script) {
+        let text = script.shell_inline().unwrap_or_default();
+        // Parsing alone does not run the `shopt` that turns this syntax on.
+        let options = if text.contains("extglob") { "env BASHOPTS=extglob " } else { "" };
+        self.store(&format!("\"$stage\"/{SYNTAX_CHECK}"), &text.into());
+        self.line(format!("check_syntax {number} {options}{}", shell_words(&script.interpreter)));
     }
 
     /// Every branch is written by this, since the blobs of one that is skipped must be passed over.
@@ -217,15 +272,14 @@ impl Writer {
 
     fn unguarded(&mut self, index: usize, command: &Command) {
         for (name, content) in &command.attachments {
-            self.store(&format!("\"$stage\"/{}", shell(name)), content);
+            self.store(&format!("\"$stage\"/scratch/{}", shell(name)), content);
         }
         if !command.lent.is_empty() {
             let paths: Vec<String> = command.lent.iter().map(|file| operand(&file.path)).collect();
             self.line(format!("lent={}", shell(&paths.join(" "))));
             self.place_files(&command.lent);
         }
-        let launch =
-            self.script(&format!("step-{index}"), &command.script, !command.policy.accept.is_empty());
+        let launch = self.script(&format!("step-{index}"), &command.script, command.awaited_for.is_none());
         if command.awaited_for.is_some() {
             // Only the first try is shown.
             return self
@@ -235,28 +289,31 @@ impl Writer {
         self.line(format!("{launch}\nfinish $? {}", passing.join(" ")));
     }
 
-    /// Stores a script, and returns the command that runs it.
-    fn script(&mut self, name: &str, script: &Script, accepts_codes: bool) -> String {
-        let (path, interpreter) = (format!("\"$stage\"/{name}"), shell_words(&script.interpreter));
-        match &script.body {
-            Body::Whole(bytes) => self.store(&path, &Content::Memory(bytes.clone())),
-            Body::Entries(lines) | Body::Raw(lines) => match &entries::cut(lines, accepts_codes)[..] {
-                [whole] => self.store(&path, &whole.text.clone().into()),
-                pieces => {
-                    // Parsing alone does not run the `shopt` that turns this syntax on.
-                    let has_extglob = lines.iter().any(|line| line.contains("extglob"));
-                    let parser =
-                        format!("{}{interpreter}", if has_extglob { "env BASHOPTS=extglob " } else { "" });
-                    self.line("{\npieces");
-                    for (number, piece) in (1..).zip(pieces) {
-                        let parser = if number < pieces.len() { &parser } else { "" };
-                        self.line(format!("piece {}.{number} {} {parser}", piece.entry, shell(&piece.text)));
-                    }
-                    self.line(format!("}} >{path}"));
-                }
-            },
-        }
+    /// Stores a script, and returns the command that runs it. A test gets no checks.
+    fn script(&mut self, name: &str, script: &Script, is_checked: bool) -> String {
+        let path = format!("\"$stage\"/{name}");
+        let content = match &script.body {
+            Body::Whole(bytes) => Content::Memory(bytes.clone()),
+            Body::Entries(_) if is_checked => self.checked_inline(script).into(),
+            Body::Entries(lines) | Body::Raw(lines) => (lines.join("\n") + "\n").into(),
+        };
+        self.store(&path, &content);
+        // A script may run itself again, as in `exec sudo "$0"`.
+        self.line(format!("chmod u+x {path}"));
         let options = if matches!(script.body, Body::Entries(_)) { " -e" } else { "" };
-        format!("launch {interpreter}{options} {path}")
+        let (program, interpreter) =
+            (shell(needed_program(&script.interpreter)), shell_words(&script.interpreter));
+        format!("launch {program} {interpreter}{options} {path}")
+    }
+
+    fn checked_inline(&mut self, script: &Script) -> String {
+        let checked = inline::add_checks(&script.shell_inline().unwrap_or_default(), &self.note);
+        if let Some((position, _)) = checked.unchecked_from.and_then(|line| script.body.locate(line)) {
+            self.notices.push(format!(
+                "tfboot cannot parse inline from {position} on, so that part has fewer checks: only those of sh -e"
+            ));
+        }
+        self.line(format!("last_line={}", checked.last_line));
+        checked.text
     }
 }

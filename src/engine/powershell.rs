@@ -7,7 +7,7 @@ use base64::prelude::*;
 use super::payload::Payload;
 use super::program::{Order, Program, compact, random_name};
 use crate::local::BYTE_ORDER_MARK;
-use crate::plan::{Action, Body, Command, Content, File, Script};
+use crate::plan::{Action, Body, Command, Content, Environment, File, Script};
 use crate::quote::{powershell, powershell_list, powershell_variables};
 
 const LAUNCHER: &str = include_str!("../../templates/powershell/launcher.ps1");
@@ -24,10 +24,11 @@ pub fn compile(order: &Order) -> Program {
             Action::Place(tree) => {
                 steps.line(format!("Send-Marker 'begin {index}'"));
                 for folder in &tree.folders {
+                    let path = powershell(&format!("{}/", folder.path));
                     steps.line(format!(
-                        "Add-Folder {} ${}",
-                        powershell(&format!("{}/", folder.path)),
-                        folder.is_private
+                        "Add-Folder {path} ${} ${}",
+                        folder.is_private,
+                        is_private(folder.mode)
                     ));
                 }
                 steps.place(&tree.files);
@@ -54,8 +55,11 @@ pub fn compile(order: &Order) -> Program {
         compact(RUNNER),
         steps.script
     );
+    let greeting = order.has_login_shell.then(random_name);
     Program {
-        command: launch_line(),
+        command: launch_line(greeting.as_deref()),
+        greeting,
+        notices: Vec::new(),
         bulk: None,
         input: Payload { parts: steps.data, armoured_script: Some(script.into()), is_gzipped: false },
         nonce,
@@ -63,10 +67,16 @@ pub fn compile(order: &Order) -> Program {
 }
 
 /// It has no quotes, so cmd and PowerShell read it alike. `-InputFormat None` leaves stdin to us.
-fn launch_line() -> String {
-    let utf16: Vec<u8> = compact(LAUNCHER).encode_utf16().flat_map(u16::to_le_bytes).collect();
+fn launch_line(greeting: Option<&str>) -> String {
+    let greet = greeting.map(|greeting| format!("[Console]::Out.Write(\"$([char]30){greeting} ready`n\")\n"));
+    let script = greet.unwrap_or_default() + &compact(LAUNCHER);
+    let utf16: Vec<u8> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let options = "-NoProfile -NonInteractive -ExecutionPolicy Bypass -InputFormat None";
     format!("powershell.exe {options} -EncodedCommand {}", BASE64_STANDARD.encode(utf16))
+}
+
+fn is_private(mode: Option<u32>) -> bool {
+    mode.is_some_and(|mode| mode & 0o077 == 0)
 }
 
 #[derive(Default)]
@@ -74,6 +84,8 @@ struct Writer {
     script: String,
     data: Vec<Content>,
     size: u64,
+    /// What `$variables` holds.
+    environment: Option<Environment>,
 }
 
 impl Writer {
@@ -89,6 +101,7 @@ impl Writer {
         place
     }
 
+    /// Saves content under a path that starts at the staging folder.
     fn attach(&mut self, name: &str, content: Content) {
         let (offset, size) = self.store(content);
         self.line(format!("Add-Attachment {} {offset} {size}", powershell(name)));
@@ -98,9 +111,8 @@ impl Writer {
         let mut batches: BTreeMap<(&str, bool), Vec<String>> = BTreeMap::new();
         for file in File::last_of_each_path(files) {
             let ((folder, name), (offset, size)) = (file.location(), self.store(file.content.clone()));
-            let is_private = file.access.mode.is_some_and(|mode| mode & 0o077 == 0);
             batches
-                .entry((folder, is_private))
+                .entry((folder, is_private(file.access.mode)))
                 .or_default()
                 .push(format!("{}, {offset}, {size}", powershell(name)));
         }
@@ -114,13 +126,21 @@ impl Writer {
         }
     }
 
-    fn command(&mut self, index: usize, command: &Command) {
-        self.line(format!("Send-Marker 'begin {index}'\n$variables = @{{}}"));
-        for (name, value) in &command.environment {
+    fn set_variables(&mut self, environment: &Environment) {
+        if self.environment.replace(environment.clone()).as_ref() == Some(environment) {
+            return;
+        }
+        self.line("$variables = @{}");
+        for (name, value) in environment.iter() {
             // Windows copies scripts into its event log, so values travel as data.
             let (offset, size) = self.store(value.clone().into());
             self.line(format!("$variables[{}] = Read-Text {offset} {size}", powershell(name)));
         }
+    }
+
+    fn command(&mut self, index: usize, command: &Command) {
+        self.line(format!("Send-Marker 'begin {index}'"));
+        self.set_variables(&command.environment);
         if command.awaited_for.is_some() {
             let name = self.script(&format!("step-{index}"), &command.script);
             return self.line(format!("Wait-Script {name} $variables; Send-Marker 'exit 0'"));
@@ -135,21 +155,17 @@ impl Writer {
             None => self.line("if ($true) {"),
         }
         for (name, content) in &command.attachments {
-            self.attach(name, content.clone());
+            self.attach(&format!("scratch/{name}"), content.clone());
         }
         self.line(format!("$run.Lent = {}", powershell_list(command.lent.iter().map(|file| &file.path))));
         self.place(&command.lent);
 
         let name = self.script(&format!("step-{index}"), &command.script);
-        let (kind, starts) = match &command.script.body {
-            Body::Entries(entries) => ("inline", first_lines(entries)),
-            _ => ("file", Vec::new()),
-        };
+        let kind = if matches!(command.script.body, Body::Entries(_)) { "inline" } else { "file" };
         let passing: Vec<String> = command.policy.passing_codes().iter().map(i64::to_string).collect();
         self.line(format!(
-            "if (-not (Complete-Step (Invoke-Script {name} {kind} $variables $true) @({}) @({}))) {{ return }}\n}}",
-            passing.join(", "),
-            starts.join(", ")
+            "if (-not (Complete-Step (Invoke-Script {name} {kind} $variables $true) @({}))) {{ return }}\n}}",
+            passing.join(", ")
         ));
     }
 
@@ -175,11 +191,4 @@ impl Writer {
         self.attach(&name, Content::Memory(saved.into()));
         name
     }
-}
-
-fn first_lines(entries: &[String]) -> Vec<String> {
-    let advance = |line: &mut usize, entry: &String| {
-        Some(std::mem::replace(line, *line + entry.matches('\n').count() + 1).to_string())
-    };
-    entries.iter().scan(1, advance).collect()
 }

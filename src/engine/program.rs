@@ -1,12 +1,16 @@
 //! A plan compiled for one platform: a fixed command, and what to send to it.
 
 use super::payload::Payload;
-use crate::plan::Step;
+use crate::plan::{Script, Step};
 
 /// What a compiler is asked for.
 #[derive(Clone)]
 pub struct Order {
     pub steps: Vec<Step>,
+    /// Scripts whose syntax the host checks before the first step, each with its name for an error.
+    pub syntax_checks: Vec<(String, Script)>,
+    /// Whether the command is run by a login shell, whose start-up files may take over its stdin.
+    pub has_login_shell: bool,
     pub elevation: Elevation,
     pub terminal: Terminal,
     /// Where the user wants files staged.
@@ -36,11 +40,15 @@ pub enum Terminal {
 pub struct Program {
     /// Holds nothing of the user's, and is valid in any login shell.
     pub command: String,
+    /// What the command greets us with. Nothing is sent before that.
+    pub greeting: Option<String>,
     pub input: Payload,
     /// A large payload, for which the launcher waits to be told whether it is `stored` or `follows`.
     pub bulk: Option<Payload>,
     /// Tags this execution's markers. It is on no command line.
     pub nonce: String,
+    /// What to tell the user about the steps before they run.
+    pub notices: Vec<String>,
 }
 
 /// Unguessable text for a nonce or a folder's name.

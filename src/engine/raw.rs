@@ -29,10 +29,10 @@ impl Execution<'_> {
             match exit {
                 Exit::Code(code) if command.policy.passing_codes().contains(&code) => {}
                 Exit::Code(code) => {
-                    return Ok(Ending::Exited {
-                        step: 0,
-                        exit: StepExit { code, entry: Some(entry), is_early: entry < lines.len() },
-                    });
+                    let earlier: usize = lines[..entry - 1].iter().map(|text| text.split('\n').count()).sum();
+                    let (line, is_early) = (Some(earlier + 1), entry < lines.len());
+                    let exit = StepExit { code, line, is_early, is_from_check: false };
+                    return Ok(Ending::Exited { step: 0, exit });
                 }
                 other => return Ok(Ending::Broken { step: Some(0), cause: other.to_string() }),
             }

@@ -1,6 +1,5 @@
 //! Sends a step's output where it belongs, and remembers its last lines for an error.
 
-use std::collections::VecDeque;
 use std::fmt::Display;
 
 use anyhow::{Error, anyhow};
@@ -8,30 +7,37 @@ use regex::Regex;
 
 use super::program::SUDO_PROMPT;
 use crate::event::{Event, Events};
-use crate::output::{Assembler, Given, Lines, LogFile, Masker};
+use crate::output::{Assembler, Excerpts, Lines, LogFile, Masker, Tail};
 use crate::plan::Audience;
 
-const TAIL_LINES: usize = 20;
-/// More than the tail, in case some are forgotten.
-const KEPT_LINES: usize = 3 * TAIL_LINES;
-const TAIL_LINE_BYTES: usize = 400;
 const LONGEST_ANSWER: usize = 1 << 20;
 
 pub struct Transcript {
     assembler: Assembler,
-    given: Given,
+    excerpts: Excerpts,
     events: Events,
     log: Option<LogFile>,
     /// `None` outside steps, where login banners and sudo speak: that is shown only in an error.
     audience: Option<Audience>,
-    tail: VecDeque<String>,
+    /// Whether the output is that of our own commands, and so a diagnosis that an error may quote.
+    pub is_ours: bool,
+    tail: Tail,
     pub answer: Vec<u8>,
 }
 
 impl Transcript {
-    pub fn new(masker: Masker, given: Given, events: Events, log: Option<LogFile>) -> Self {
+    pub fn new(masker: Masker, excerpts: Excerpts, events: Events, log: Option<LogFile>) -> Self {
         let assembler = Assembler::new(masker);
-        Self { assembler, given, events, log, audience: None, tail: VecDeque::new(), answer: Vec::new() }
+        Self {
+            assembler,
+            excerpts,
+            events,
+            log,
+            audience: None,
+            is_ours: true,
+            tail: Tail::default(),
+            answer: Vec::new(),
+        }
     }
 
     pub fn conceal(&mut self, secret: &str) {
@@ -41,7 +47,8 @@ impl Transcript {
     /// Starts on the output of another step, or of none.
     pub async fn begin(&mut self, audience: Option<Audience>) {
         self.finish().await;
-        self.tail.clear();
+        self.tail = Tail::default();
+        self.is_ours = audience.is_none();
         if let Some(Audience::Log(log)) = &audience {
             self.events.notice(format!("Output goes to {}", log.path().display())).await;
         }
@@ -70,28 +77,26 @@ impl Transcript {
     pub fn tail(&mut self) -> String {
         self.assembler.finish();
         self.record();
-        let kept = self.tail.make_contiguous();
-        kept[kept.len().saturating_sub(TAIL_LINES)..].join("\n")
+        self.tail.last_lines()
     }
 
-    /// Drops lines from the tail, so that earlier ones move up into it.
+    /// Leaves lines out of the last ones, so that earlier ones move up among them.
     pub fn forget(&mut self, lines: &Regex) {
-        self.tail.retain(|line| !lines.is_match(line));
+        self.tail.leave_out(lines);
     }
 
-    /// An error whose first line is its summary, and which ends with the last lines.
+    /// The rest of the last line, if that starts with `prefix`.
+    pub fn diagnosis(&mut self, prefix: &str) -> Option<String> {
+        let tail = self.tail();
+        Some(self.excerpts.mask(tail.lines().next_back()?.strip_prefix(prefix)?))
+    }
+
+    /// An error whose first line is its summary, and which quotes the last lines or says where they are.
     pub fn failure(&mut self, summary: impl Display, detail: &str) -> Error {
-        let mut message = format!("{summary}\n{detail}").trim_end().to_owned();
-        let tail = self.tail().replace(SUDO_PROMPT, "");
-        if !tail.trim().is_empty() {
-            message += "\nLast output:";
-            for line in self.given.mask(&tail).lines() {
-                let start = line.ceil_char_boundary(line.len().saturating_sub(TAIL_LINE_BYTES));
-                // Terraform does not re-wrap indented lines.
-                message.extend(["\n  ", &line[start..]]);
-            }
-        }
-        anyhow!(message)
+        let last_lines = self.tail().replace(SUDO_PROMPT, "");
+        let excerpt = self.excerpts.describe(&last_lines, &self.tail, self.is_ours);
+        let message = format!("{summary}\n{detail}");
+        anyhow!(format!("{}\n{excerpt}", message.trim_end()).trim_end().to_owned())
     }
 
     async fn deliver(&mut self) {
@@ -103,10 +108,7 @@ impl Transcript {
     /// Takes the finished lines into the tail and the logs. Returns what is for the console.
     fn record(&mut self) -> Option<String> {
         let Lines { console, plain } = self.assembler.take();
-        let last: Vec<&str> =
-            plain.lines().rev().filter(|line| !line.trim().is_empty()).take(KEPT_LINES).collect();
-        self.tail.extend(last.into_iter().rev().map(str::to_owned));
-        self.tail.drain(..self.tail.len().saturating_sub(KEPT_LINES));
+        self.tail.push(&plain);
         if plain.is_empty() || self.audience.is_none() {
             return None;
         }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use bytes::Bytes;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use super::lanes;
 use super::payload::{Chunk, Payload};
@@ -24,6 +25,8 @@ pub struct Progress<'a> {
     reported: Mutex<Instant>,
     /// Set before the last byte leaves: from then on, steps may have started.
     is_committed: AtomicBool,
+    /// Cancelled once the command has greeted us.
+    pub greeted: CancellationToken,
     /// The staging folder, once the host has named it.
     pub stage: watch::Sender<String>,
 }
@@ -36,6 +39,7 @@ impl<'a> Progress<'a> {
             sent: AtomicU64::default(),
             reported: Instant::now().into(),
             is_committed: AtomicBool::default(),
+            greeted: CancellationToken::new(),
             stage: watch::Sender::default(),
         }
     }
@@ -54,6 +58,9 @@ impl<'a> Progress<'a> {
         connection: &dyn Connection,
         input: &mpsc::Sender<Bytes>,
     ) -> Result<()> {
+        if program.greeting.is_some() {
+            self.greeted.cancelled().await;
+        }
         let mut last = program.input.clone();
         if let Some(bulk) = &program.bulk {
             self.send(last, input).await?;

@@ -7,6 +7,7 @@ pub mod reference;
 mod scripts;
 
 use std::fmt;
+use std::path::PathBuf;
 
 use anyhow::Result;
 use bytesize::ByteSize;
@@ -18,7 +19,7 @@ use crate::engine::{Session, Settings};
 use crate::event::Events;
 use crate::limits;
 use crate::local;
-use crate::output::{Given, LogFile, Masker};
+use crate::output::{Excerpts, LogFile, Masker};
 use crate::schema::{Arguments, Problem, Review, Value};
 use crate::transport::{self, ConnectionBlock, Dialer, Platform};
 
@@ -40,6 +41,9 @@ pub trait Flavour: Arguments + Send + 'static {
     fn platform(&self) -> Option<Platform> {
         None
     }
+
+    /// Finds the mistakes that show in the known arguments alone. It touches no file.
+    fn check(&self, review: &mut Review);
 
     /// Reads files and renders templates. It is `None` only if there are problems.
     fn prepare(&self, target: &Target, review: &mut Review) -> Option<Self::Job>;
@@ -72,30 +76,69 @@ impl Finding {
 /// Checks what can be checked while values are unknown and files may not exist yet.
 pub fn validate<F: Flavour>(config: &Value) -> Vec<Finding> {
     let mut review = Review::default();
-    F::decode_fields(config, &mut review);
-    findings::<F>(&review.problems, &review.secrets)
+    let flavour = F::decode_fields(config, &mut review);
+    flavour.check(&mut review);
+    // Terraform shows these with no file and no line.
+    let block = format!("\n{}", describe_block(config));
+    let warnings = review.warnings.iter().map(|warning| Finding {
+        is_error: false,
+        text: format!("Check the arguments of provisioner \"{}\"\n  {warning}", F::NAME),
+    });
+    let findings = warnings.chain(findings::<F>(&review.problems, &review.secrets));
+    findings.map(|finding| Finding { text: finding.text + &block, ..finding }).collect()
 }
 
-/// Provisions one host, and returns the warnings and errors with every secret masked.
+/// Tells a block from others by what is unlikely to be secret: a name or a path, and what it sets.
+fn describe_block(config: &Value) -> String {
+    let first = |list: &Value| match list {
+        Value::List(items) => items.first().cloned().unwrap_or_default(),
+        _ => Value::Null,
+    };
+    let (file, script, entry) =
+        (first(config.member("file")), first(config.member("scripts")), first(config.member("inline")));
+    let program =
+        entry.as_text().and_then(|text| text.split_whitespace().next()).filter(|word| !word.contains('='));
+    let landmarks = [
+        ("whose node_name is", config.member("node_name").as_text()),
+        ("that runs", config.member("script").as_text().or(script.as_text())),
+        ("whose inline starts with", program),
+        ("that uploads", file.member("destination").as_text()),
+    ];
+    let landmark = landmarks.into_iter().find_map(|(words, text)| Some(format!("{words} {:?}, and ", text?)));
+    let Value::Map(members) = config else {
+        return String::new();
+    };
+    let is_set = |value: &Value| *value != Value::Null && *value != Value::List(Vec::new());
+    let set: Vec<&str> =
+        members.iter().filter(|(_, value)| is_set(value)).map(|(name, _)| name.as_str()).collect();
+    format!("This is the block {}that sets {}.", landmark.unwrap_or_default(), set.join(", "))
+}
+
+/// Provisions one host, and returns the warnings and errors with every secret masked. The output
+/// that an error leaves out is saved in `error_folder`.
 pub async fn provision<F: Flavour>(
     config: Value,
     connection: Value,
+    error_folder: PathBuf,
     events: Events,
     cancel: CancellationToken,
 ) -> Vec<Finding> {
-    let preparing = tokio::task::spawn_blocking(move || prepare::<F>(&config, &connection));
-    let Prepared { job, dialer, settings, masker, given } = match cancel.run_until_cancelled(preparing).await
-    {
-        Some(Ok(Ok(prepared))) => prepared,
-        Some(Ok(Err(problems))) => return problems,
-        Some(Err(panic)) => return vec![Finding::error(panic)],
-        None => return vec![Finding::error("Interrupted")],
-    };
+    let preparing = tokio::task::spawn_blocking(move || prepare::<F>(config, &connection, error_folder));
+    let Prepared { job, dialer, settings, masker, excerpts, warnings } =
+        match cancel.run_until_cancelled(preparing).await {
+            Some(Ok(Ok(prepared))) => prepared,
+            Some(Ok(Err(problems))) => return problems,
+            Some(Err(panic)) => return vec![Finding::error(panic)],
+            None => return vec![Finding::error("Interrupted")],
+        };
     let events = events.masked_by(masker.clone());
+    for warning in warnings {
+        events.warn(format!("Check the arguments of provisioner \"{}\"\n  {warning}", F::NAME));
+    }
     if let Some(log) = &settings.log {
         events.notice(format!("Output is copied to {}", log.path().display())).await;
     }
-    let mut session = Session::new(dialer, settings, masker.clone(), given, events.clone(), cancel);
+    let mut session = Session::new(dialer, settings, masker.clone(), excerpts, events.clone(), cancel);
     let result = F::provision(job, &mut session).await;
     session.close().await;
 
@@ -109,13 +152,21 @@ struct Prepared<Job> {
     dialer: Dialer,
     settings: Settings,
     masker: Masker,
-    given: Given,
+    excerpts: Excerpts,
+    warnings: Vec<Problem>,
 }
 
 /// Finds every problem that can be known before connecting.
-fn prepare<F: Flavour>(config: &Value, connection: &Value) -> Result<Prepared<F::Job>, Vec<Finding>> {
+fn prepare<F: Flavour>(
+    config: Value,
+    connection: &Value,
+    error_folder: PathBuf,
+) -> Result<Prepared<F::Job>, Vec<Finding>> {
     let mut review = Review::default();
-    let flavour = F::decode_fields(config, &mut review);
+    let flavour = F::decode_fields(&config, &mut review);
+    flavour.check(&mut review);
+    // Validation has shown these.
+    review.warnings.clear();
     let options = flavour.options();
     let block = match connection {
         _ if !flavour.needs_host() => ConnectionBlock::default(),
@@ -141,6 +192,7 @@ fn prepare<F: Flavour>(config: &Value, connection: &Value) -> Result<Prepared<F:
     let job = flavour.prepare(&target, &mut review);
     let settings = Settings {
         platform: target.platform,
+        has_login_shell: block.is_ssh(),
         sudo_password: options.sudo_password.clone().or(block.password.clone()),
         pty: options.pty,
         staging_folder: block.staging_folder(),
@@ -159,7 +211,9 @@ fn prepare<F: Flavour>(config: &Value, connection: &Value) -> Result<Prepared<F:
     }
     match job.filter(|_| review.problems.is_empty()) {
         Some(job) => {
-            Ok(Prepared { job, dialer, settings, masker: Masker::new(&review.secrets), given: review.given })
+            let excerpts = Excerpts { mode: options.error_output, arguments: config, folder: error_folder };
+            let masker = Masker::new(&review.secrets);
+            Ok(Prepared { job, dialer, settings, masker, excerpts, warnings: review.warnings })
         }
         None => Err(findings::<F>(&review.problems, &review.secrets)),
     }

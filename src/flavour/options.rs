@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
 
 use super::Target;
+use crate::limits;
+use crate::output::ErrorOutput;
 use crate::plan::{Action, Command, ExitPolicy, Step};
 use crate::schema::{Interval, Review, Scalar, Secret, arguments};
 use crate::transport::SshBlock;
@@ -15,6 +18,8 @@ arguments! {
     pub struct RunOptions {
         /// A private local file that the output is appended to, without escape sequences.
         log_file: Option<String>,
+        /// What an error quotes of the host's output: `none`, `masked` (text from the arguments is replaced) or `full`.
+        error_output: ErrorOutput = "none",
         /// Names of local environment variables that commands get too. Their values are masked.
         secret_environment: Vec<VariableName>,
         /// Given to sudo if it asks. Defaults to the login password.
@@ -45,12 +50,22 @@ arguments! {
 }
 
 impl RunOptions {
+    pub fn check(&self, review: &mut Review) {
+        if self.ready_command.is_some()
+            && self.ready_timeout.0.is_zero()
+            && review.are_known(&["ready_timeout"])
+        {
+            review.report("ready_timeout", "must be more than 0 for ready_command");
+        }
+    }
+
     pub fn secret_environment(&self, review: &mut Review) -> Vec<(String, String)> {
         let mut variables = Vec::new();
         for (index, VariableName(name)) in self.secret_environment.iter().enumerate() {
             // The error of a value that is not Unicode would quote it.
             let value =
                 std::env::var(name).ok().with_context(|| format!("{name} is not set where Terraform runs"));
+            let value = value.and_then(|value| check_variable(name, &value).map(|()| value));
             if let Some(value) = review.check(&format!("secret_environment[{index}]"), value) {
                 review.conceal(&value);
                 variables.push((name.clone(), value));
@@ -71,14 +86,10 @@ impl RunOptions {
     }
 
     /// The wait for `ready_command`. `command` makes what the host runs of its text.
-    pub fn ready_steps(&self, review: &mut Review, command: impl FnOnce(&String) -> Command) -> Vec<Step> {
+    pub fn ready_steps(&self, command: impl FnOnce(&String) -> Command) -> Vec<Step> {
         let (Some(text), Interval(patience)) = (&self.ready_command, self.ready_timeout) else {
             return Vec::new();
         };
-        if patience.is_zero() {
-            review.report("ready_timeout", "must be more than 0 for ready_command");
-        }
-        review.given.add_commands([text]);
         vec![Step::run("Wait for ready_command", Command { awaited_for: Some(patience), ..command(text) })]
     }
 
@@ -91,6 +102,16 @@ impl RunOptions {
         let waits = patience > Duration::ZERO && target.platform == crate::transport::Platform::Unix;
         waits.then_some(first_boot).into_iter().chain([Step::run(label, command)]).collect()
     }
+}
+
+/// Refuses a variable that the host could not pass to a program.
+pub fn check_variable(name: &str, value: &str) -> Result<()> {
+    ensure!(
+        (name.len() + value.len()) as u64 <= limits::VARIABLE_BYTES,
+        "the value of {name} is larger than the limit of {} for one variable; upload it as a file",
+        ByteSize(limits::VARIABLE_BYTES)
+    );
+    Ok(())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,13 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::engine::{OPEN_QUOTE, syntax_error};
 use crate::local;
 use crate::plan::{Body, Script};
 use crate::schema::choice;
 use crate::transport::Platform;
-
-/// Interpreters that take `-e` and `-n` as `sh` does.
-const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
 
 choice! {
     pub enum Interpreter {
@@ -75,11 +73,12 @@ pub fn from_inline(entries: &[String], interpreter: Interpreter, endings: LineEn
         Interpreter::Cmd => Script { interpreter: vec![Script::CMD.into()], body: Body::Entries(entries) },
         Interpreter::Sh => {
             let interpreter = shebang(entries.first().map_or("", |first| first.trim_start()));
-            let body = match is_shell(&interpreter) {
-                true => Body::Entries(entries),
-                false => Body::Whole((entries.join("\n") + "\n").into()),
+            let mut script = Script { interpreter, body: Body::default() };
+            script.body = match script.shell() {
+                Some(_) => Body::Entries(entries),
+                None => Body::Whole((entries.join("\n") + "\n").into()),
             };
-            Script { interpreter, body }
+            script
         }
     }
 }
@@ -112,9 +111,23 @@ fn shebang(script: &str) -> Vec<String> {
     words.map(str::to_owned).collect()
 }
 
-fn is_shell(interpreter: &[String]) -> bool {
-    let words = interpreter.iter().flat_map(|word| word.split_whitespace());
-    let mut programs = words.filter_map(|word| word.rsplit('/').next());
-    let program = programs.find(|name| !["env", "busybox"].contains(name) && !name.starts_with('-'));
-    program.is_some_and(|name| SHELLS.contains(&name))
+/// Refuses an `inline` list that no Unix shell could read.
+pub fn check_syntax(script: &Script) -> Result<()> {
+    let error =
+        script.shell_inline().zip(script.shell()).and_then(|(text, shell)| syntax_error(&text, shell));
+    match error.and_then(|(line, kind)| Some((script.body.locate(line)?.0, kind))) {
+        Some((position, kind)) => {
+            bail!("has a syntax error in the command that starts at {position}: {kind}")
+        }
+        None => Ok(()),
+    }
+}
+
+/// Refuses a quote that is left open, if it would be open to PowerShell too.
+pub fn check_quotes(script: &Script) -> Result<()> {
+    let text = script.shell_inline().unwrap_or_default();
+    let quotes_alike =
+        text.is_ascii() && !["\\", "`", "#", "@'", "@\"", "--%"].iter().any(|mark| text.contains(mark));
+    let is_open = quotes_alike && syntax_error(&text, "sh").is_some_and(|(_, kind)| kind == OPEN_QUOTE);
+    if is_open { check_syntax(script) } else { Ok(()) }
 }

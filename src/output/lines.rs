@@ -291,7 +291,7 @@ mod tests {
             plain(&["{\r\n  key: 1\r\n}\r\n"], "> key: 1\n}\nf() {}"),
             "> [masked]\n[masked]\nf() {}\n"
         );
-        assert_eq!(plain(&["ab\ncd"], "x ab\ncd y"), "x [masked]\n[masked] y\n");
+        assert_eq!(plain(&["ab\ncd"], "x ab\ncd"), "x ab\n[masked]\n");
     }
 
     #[test]
@@ -302,7 +302,7 @@ mod tests {
         assert_eq!(lines.console.replace('\n', ""), line);
         assert!(lines.console.lines().all(|part| part.len() < 65_536));
 
-        let masks = assemble(&["x"], &["x ".repeat(100_000).as_bytes()]);
+        let masks = assemble(&["xxxx"], &["xxxx ".repeat(100_000).as_bytes()]);
         assert!(masks.console.lines().all(|part| part.len() < 65_536));
     }
 

@@ -90,6 +90,8 @@ async fn serve<F: Flavour>() -> Result<()> {
         versions.split(',').any(|version| version == "5"),
         "Terraform 0.12 or later, or OpenTofu, is needed"
     );
+    // The versions that offer only protocol 5 include all that fail on a warning.
+    let takes_warnings = versions.split(',').any(|version| version == "6");
     // Ctrl-C reaches the whole process group. Terraform then calls Stop.
     let _ignored = os::interrupts()?;
 
@@ -101,8 +103,12 @@ async fn serve<F: Flavour>() -> Result<()> {
     tracing::debug!("serving provisioner {}", F::NAME);
 
     let (shutdown, runs) = (CancellationToken::new(), TaskTracker::new());
-    let provisioner =
-        service::Provisioner::<F> { stop: shutdown.child_token(), runs: runs.clone(), flavour: PhantomData };
+    let provisioner = service::Provisioner::<F> {
+        stop: shutdown.child_token(),
+        runs: runs.clone(),
+        takes_warnings,
+        flavour: PhantomData,
+    };
     // Twice our limit, so that it is our message that users see.
     let provisioner =
         ProvisionerServer::new(provisioner).max_decoding_message_size(2 * limits::BLOCK_BYTES as usize);

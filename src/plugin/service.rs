@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::marker::PhantomData;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -39,6 +40,8 @@ pub struct Provisioner<F> {
     /// Cancels every run: Terraform's `Stop` names none.
     pub stop: CancellationToken,
     pub runs: TaskTracker,
+    /// Terraform 0.13 takes a provisioner's warning for a failure.
+    pub takes_warnings: bool,
     pub flavour: PhantomData<fn() -> F>,
 }
 
@@ -74,7 +77,7 @@ impl<F: Flavour> wire::provisioner_server::Provisioner for Provisioner<F> {
         let run = self.runs.spawn(async move {
             match (decode::<F>(config), decode::<F>(connection)) {
                 (Ok(config), Ok(connection)) => {
-                    flavour::provision::<F>(config, connection, events, cancel).await
+                    flavour::provision::<F>(config, connection, error_folder(), events, cancel).await
                 }
                 (Err(error), _) | (_, Err(error)) => vec![Finding::error(error)],
             }
@@ -85,12 +88,21 @@ impl<F: Flavour> wire::provisioner_server::Provisioner for Provisioner<F> {
             Some((wire::ProvisionReply { output, diagnostics: Vec::new() }, received))
         });
         // Any diagnostic ends the stream, so they all come together and last.
+        let takes_warnings = self.takes_warnings;
         let verdict = stream::once(async move {
-            let findings = run.await.unwrap_or_else(|panic| vec![Finding::error(panic)]);
+            let mut findings = run.await.unwrap_or_else(|panic| vec![Finding::error(panic)]);
             drop(cancel_on_drop);
-            wire::ProvisionReply { output: String::new(), diagnostics: diagnostics(findings) }
+            let printed = findings.extract_if(.., |finding| !finding.is_error && !takes_warnings);
+            let lines = printed.map(|warning| {
+                Event::Notice(format!("Warning: {}", warning.text.replace('\n', ". "))).to_string()
+            });
+            let lines = wire::ProvisionReply { output: lines.collect(), diagnostics: Vec::new() };
+            stream::iter([
+                lines,
+                wire::ProvisionReply { output: String::new(), diagnostics: diagnostics(findings) },
+            ])
         });
-        Ok(Response::new(output.chain(verdict).map(Ok).boxed()))
+        Ok(Response::new(output.chain(verdict.flatten()).map(Ok).boxed()))
     }
 
     async fn stop(&self, _: Request<wire::Nothing>) -> Reply<wire::Nothing> {
@@ -122,6 +134,12 @@ impl wire::grpc_stdio_server::GrpcStdio for Stdio {
     async fn stream_stdio(&self, _: Request<wire::Empty>) -> Reply<Self::StreamStdioStream> {
         Ok(Response::new(stream::pending()))
     }
+}
+
+/// Under Terraform's data folder, which people keep out of version control.
+fn error_folder() -> PathBuf {
+    let data_folder = std::env::var_os("TF_DATA_DIR").filter(|folder| !folder.is_empty());
+    PathBuf::from(data_folder.unwrap_or(".terraform".into())).join("tfboot").join("errors")
 }
 
 async fn next_message(received: &mut mpsc::Receiver<Event>) -> Option<String> {

@@ -90,6 +90,9 @@ pub(crate) fn decode_field<T: Argument>(
     let value = block.member(name);
     let unset = T::is_unset(value);
     rules.record(name, (*value != Value::Unknown).then_some(!unset));
+    if !value.is_known() {
+        rules.review().within(name, Review::mark_unknown);
+    }
     let decoded = rules.review().within(name, |review| match (value, default) {
         (Value::Unknown, _) => None,
         _ if !unset => T::decode(value, review),

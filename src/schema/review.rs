@@ -2,8 +2,6 @@
 
 use std::fmt::{self, Display};
 
-use crate::output::Given;
-
 /// Something wrong with one argument.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Problem {
@@ -23,8 +21,10 @@ impl Display for Problem {
 pub struct Review {
     path: String,
     pub problems: Vec<Problem>,
+    pub warnings: Vec<Problem>,
     pub secrets: Vec<String>,
-    pub given: Given,
+    /// The paths of the arguments that hold a value that is not known yet.
+    unknown: Vec<String>,
 }
 
 impl Review {
@@ -52,6 +52,26 @@ impl Review {
     /// Records a problem with the named argument.
     pub fn report(&mut self, argument: &str, message: impl Display) {
         self.within(argument, |review| review.reject::<()>(message));
+    }
+
+    /// Records something about the named argument that does not stop the run.
+    pub fn warn(&mut self, argument: &str, message: impl Display) {
+        let argument = self.within(argument, |review| review.path.clone());
+        self.warnings.push(Problem { argument, message: message.to_string() });
+    }
+
+    pub(super) fn mark_unknown(&mut self) {
+        self.unknown.push(self.path.clone());
+    }
+
+    /// Whether the named arguments hold their real values, and not stand-ins for unknown or bad ones.
+    pub fn are_known(&mut self, arguments: &[&str]) -> bool {
+        arguments.iter().all(|argument| {
+            self.within(argument, |review| {
+                let is_bad = review.problems.iter().any(|problem| problem.argument == review.path);
+                !is_bad && !review.unknown.contains(&review.path)
+            })
+        })
     }
 
     /// The result's value, or its error recorded against the named argument.

@@ -35,6 +35,16 @@ impl Value {
         }
     }
 
+    /// Whether nothing in the value is unknown.
+    pub fn is_known(&self) -> bool {
+        match self {
+            Value::Unknown => false,
+            Value::List(items) => items.iter().all(Value::is_known),
+            Value::Map(members) => members.values().all(Value::is_known),
+            _ => true,
+        }
+    }
+
     /// Unknown parts become null.
     pub fn to_json(&self) -> serde_json::Result<serde_json::Value> {
         Ok(match self {
@@ -51,7 +61,6 @@ impl Value {
     }
 }
 
-#[cfg(test)]
 impl From<serde_json::Value> for Value {
     fn from(json: serde_json::Value) -> Self {
         use serde_json::Value as Json;
@@ -59,7 +68,6 @@ impl From<serde_json::Value> for Value {
             Json::Null => Value::Null,
             Json::Bool(flag) => Value::Bool(flag),
             Json::Number(number) => Value::Number(number.to_string()),
-            Json::String(text) if text == "<unknown>" => Value::Unknown,
             Json::String(text) => Value::String(text),
             Json::Array(items) => Value::List(items.into_iter().map(Value::from).collect()),
             Json::Object(members) => Value::Map(members.into_iter().map(|(k, v)| (k, v.into())).collect()),

@@ -137,6 +137,10 @@ impl ConnectionBlock {
         if self.r#type == Protocol::WinRm { Platform::Windows } else { self.target_platform }
     }
 
+    pub fn is_ssh(&self) -> bool {
+        self.r#type == Protocol::Ssh
+    }
+
     /// The folder of `script_path`, up to a part that would be random.
     pub fn staging_folder(&self) -> Option<String> {
         let fixed = self.script_path.as_deref()?.split("%RAND%").next()?;

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use tempfile::NamedTempFile;
 
 use super::{Error, Event, Shared, Workspace};
-use crate::output::Masker;
+use crate::output::{Masker, values_inside};
 
 type Listener = Box<dyn Fn(Event) + Send + Sync>;
 
@@ -77,7 +77,12 @@ impl Builder {
         // `jsonencode` escapes for HTML too.
         let encoded =
             in_quotes(&secret).replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e");
-        for text in [secret, encoded] {
+        // A plan shows JSON value by value.
+        for text in values_inside(&secret)
+            .into_iter()
+            .filter(|value| in_quotes(value) != *value || value.contains('{'))
+            .chain([secret, encoded])
+        {
             let escaped = in_quotes(&text);
             self.secrets.extend([escaped.replace("${", "$${").replace("%{", "%%{"), escaped, text]);
         }

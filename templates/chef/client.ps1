@@ -1,4 +1,6 @@
 # Finds the client. Set above: $product, $program, $version, $client_path.
+trap { "tfboot: $($_.Exception.Message -replace '\s*\n\s*', ' ')"; exit 1 }
+
 function Find-Client {
     $released = if ([IO.Directory]::Exists('C:/hab/pkgs/chef/chef-infra-client')) {
         # Chef 19 keeps each version in a folder named for the time of its release.

@@ -1,7 +1,7 @@
 # Finds the client, which may be off the PATH of sudo or of a login with no terminal.
 # Set above: product, program, version, client_path.
 die() {
-  echo "$1"
+  echo "tfboot: $1"
   exit 1
 }
 

@@ -1,84 +1,203 @@
-# Places files. They are written in a private folder inside their own, then
-# renamed, so each appears whole and takes its own folder's security label.
+# Places files. They are written in a private folder inside their own, then renamed, so each
+# appears whole and takes its own folder's security label. Nothing here changes the current folder,
+# since root may be unable to return to it. A NAME always starts with ./
 restorecon=
 [ ! -e /sys/fs/selinux/enforce ] || restorecon=$(command -v restorecon)
+uid=
 
 use_default_modes() { umask "$step_umask" && umask go-w; }
 
-# folders OWNER PATH...: creates those that are missing.
+is_plain() { [ ! -h "$1" ] && [ -e "$1" ]; }
+
+# What root creates under the login folder belongs to the login user.
+is_for_login() {
+  case $1 in /* | */.. | */../*) return 1 ;; esac
+  [ -n "$login_owner" ]
+}
+
+# Anyone else's link could aim root's write at any file, so it counts as absent.
+is_trusted_link() {
+  [ -h "$1" ] || return 1
+  # shellcheck disable=SC2012 # Only the owner's number is read.
+  link_owner=$(ls -ldn "$1" | { read -r _ _ number _ && echo "$number"; })
+  [ "$link_owner" = 0 ] || [ "$link_owner" = "${SUDO_UID:-$(id -u)}" ]
+}
+
+make_login_folders() {
+  for folder; do
+    shift
+    is_for_login "$folder" || continue
+    while [ "$folder" != . ] && [ ! -d "$folder" ]; do
+      set -- "$@" "$folder"
+      folder=${folder%/*}
+    done
+  done
+  [ $# = 0 ] || { mkdir -p "$@" && chown -h "$login_owner" "$@"; } || fail
+}
+
+# folders OWNER MODE PATH...: creates those that are missing.
 folders() {
-  folder_owner=$1
-  shift
+  folder_owner=$1 folder_mode=$2
+  shift 2
   for folder; do
     shift
     [ -d "$folder" ] || set -- "$@" "$folder"
   done
   [ $# -gt 0 ] || return 0
   use_default_modes
+  make_login_folders "$@"
   mkdir -p "$@" || fail
   umask 077
   [ -z "$folder_owner" ] || chown -h "$folder_owner" "$@" || fail
+  [ -z "$folder_mode" ] || chmod "$folder_mode" "$@" || fail
 }
 
-# open_batch FOLDER MODE OWNER NAME...
+# Writing in place could lose the old content too if there is no room.
+fail_if_full() { case $1 in *"No space"* | *"uota exceeded"*) fail "$1" ;; esac; }
+
+# open_batch FOLDER MODE OWNER NAME...: the caller then writes each NAME under $pending.
 open_batch() {
-  target=$1 mode=$2 owner=$3
+  target=$1 mode=$2 owner=$3 in_place='' read_only=''
   shift 3
-  folders '' "$target"
-  mkdir -m 700 "$target/.tfboot-$id" || fail
-  pending=$target/.tfboot-$id
-  cd "$pending" || fail
+  folders '' '' "$target"
   for name; do
-    shift
-    [ -e "../$name" ] || continue
-    [ -f "../$name" ] || fail "$target/${name#./} exists and is not a regular file."
-    set -- "$@" "../$name"
+    [ -f "$target/$name" ] || ! is_plain "$target/$name" ||
+      fail "${target%/}/${name#./} exists and is not a regular file."
   done
-  # A copy carries over the mode and owner of the file that it replaces.
-  if [ $# -gt 0 ] && { [ -z "$mode" ] || [ -z "$owner" ]; }; then
-    cp -p "$@" . || fail
-    [ -z "$mode" ] || chmod -R u+w,go= . || fail
+  pending=$target/.tfboot-$id${outer:+-link}
+  if said=$(LC_ALL=C mkdir -m 700 "$pending" 2>&1); then
+    copy_access "$@"
+  else
+    # The folder takes nothing new, as under /proc, but its files may be writable.
+    pending=$stage/files${outer:+-link}
+    fail_if_full "$said"
+    for name; do
+      [ -w "$target/$name" ] || fail "$said"
+      in_place=$in_place/${name#./}/
+    done
+    mkdir -m 700 "$pending" || fail
   fi
-  # Only root can write to a read-only copy. No name holds a slash, so that parts them.
-  read_only=
-  for name; do
-    [ -z "$mode" ] && [ ! -w "./${name#../}" ] || continue
-    chmod u+w "./${name#../}" || fail
-    read_only=$read_only/${name#.././}/
-  done
   [ -n "$mode" ] || use_default_modes
 }
 
-# Anyone else's link could aim root's write at any file, so it is replaced.
-is_trusted_link() {
-  [ -h "$1" ] && [ -n "$(find "$1" -prune \( -user 0 -o -user "${SUDO_UID:-$(id -u)}" \))" ]
+# copy_access NAME...: makes an empty twin of each file that is to be replaced.
+copy_access() {
+  for name; do
+    shift
+    ! is_plain "$target/$name" || set -- "$@" "$target/${name#./}"
+  done
+  [ $# -gt 0 ] || return 0
+  # Only GNU's cp can do this, and it keeps access lists and extended attributes too.
+  cp -P --attributes-only --preserve=all --no-preserve=links,context "$@" "$pending" 2>/dev/null
+  copied=$?
+  for old; do [ ! -h "$pending/${old##*/}" ] || fail "$old changed during the run."; done
+  # For anyone but root, cp says nothing when it cannot keep an owner.
+  [ "$copied" != 0 ] || [ "${uid:=$(id -u)}" != 0 ] || return 0
+  if accesses=$(stat -c %a,%u:%g "$@" 2>/dev/null || stat -f %Mp%Lp,%u:%g "$@" 2>/dev/null); then
+    given=
+    for access in $accesses; do
+      case $given in *" $access "*) ;; *) give_access "$access" "$@" ;; esac
+      given="$given $access "
+    done
+  else
+    cp -p "$@" "$pending" || fail
+  fi
+  # No name holds a slash, so that parts them in a list.
+  for old; do
+    [ ! -w "$pending/${old##*/}" ] || continue
+    chmod u+w "$pending/${old##*/}" || fail
+    read_only=$read_only/${old##*/}/
+  done
+}
+
+# give_access MODE,OWNER PATH...: serves the paths that have this as their line of $accesses.
+give_access() {
+  wanted=$1 rest=$accesses$newline
+  shift
+  for old; do
+    shift
+    [ "${rest%%"$newline"*}" != "$wanted" ] || set -- "$@" "$pending/${old##*/}"
+    rest=${rest#*"$newline"}
+  done
+  for new; do [ -e "$new" ] || true >"$new" || fail; done
+  if ! chown "${wanted#*,}" "$@" 2>/dev/null; then
+    # Only the old file can keep its owner.
+    for new; do case $owner in '' | :*) in_place=$in_place/${new##*/}/ ;; esac; done
+  fi
+  chmod "${wanted%,*}" "$@" || fail
+}
+
+# Applies what the user gave.
+set_access() {
+  [ -z "$owner" ] || chown "$owner" "$@" || fail
+  [ -z "$executable$mode" ] || chmod "${mode:-+x}" "$@" || fail
+}
+
+give_new_files_to_login() {
+  is_for_login "$target" || return 0
+  for new; do
+    shift
+    is_plain "$target/${new##*/}" || set -- "$@" "$new"
+  done
+  [ $# = 0 ] || chown "$login_owner" "$@" || fail
+}
+
+# overwrite PATH: copies a pending file into the old one, whose access is set first.
+overwrite() {
+  old=$target/${1##*/}
+  is_plain "$old" || fail "${said:-$old changed during the run.}"
+  [ -z "$owner$mode" ] && { [ -z "$executable" ] || [ -x "$old" ]; } || set_access "$old"
+  cat "$1" >"$old" && rm -f "$1" || fail
+}
+
+# move_into_place NAME...: leaves behind only the files whose places are trusted links.
+move_into_place() {
+  for name; do
+    shift
+    ! is_trusted_link "$target/$name" || continue
+    case $in_place in *"/${name#./}/"*) overwrite "$pending/${name#./}" && continue ;; esac
+    case $read_only in *"/${name#./}/"*) chmod u-w "$pending/$name" || fail ;; esac
+    set -- "$@" "$pending/${name#./}"
+  done
+  [ $# -gt 0 ] || return 0
+  give_new_files_to_login "$@"
+  set_access "$@"
+  # A file that is a mount point cannot be renamed over.
+  said=$(LC_ALL=C mv -f "$@" "$target/" 2>&1) || fail_if_full "$said"
+  for new; do
+    shift
+    [ ! -e "$new" ] || overwrite "$new"
+    set -- "$@" "$target/${new##*/}"
+  done
+  [ -z "$restorecon" ] || "$restorecon" "$@" 2>/dev/null
+}
+
+# write_through LINK PATH: places a pending file where a chain of trusted links leads.
+write_through() {
+  linked=$1 hops=0
+  while is_trusted_link "$linked"; do
+    [ $((hops += 1)) -le 40 ] || fail "$1 is a link that leads in a circle."
+    next=$(readlink "$linked") || fail
+    case $next in /*) linked=$next ;; *) linked=${linked%/*}/$next ;; esac
+  done
+  folder=${linked%/*}
+  [ -d "$folder/" ] || fail "$1 is a link into a missing folder."
+  open_batch "${folder:-/}" "$mode" "$owner" "./${linked##*/}"
+  cat "$2" >"$pending/${linked##*/}" && rm -f "$2" || fail
+  move_into_place "./${linked##*/}"
+  rmdir "$pending" || fail
 }
 
 # close_batch EXECUTABLE NAME...
 close_batch() {
   executable=$1
   shift
-  for name; do
-    case $read_only in *"/${name#./}/"*) chmod u-w "$name" || fail ;; esac
+  move_into_place "$@"
+  outer=$pending link_folder=$target
+  for link; do
+    [ ! -e "$outer/$link" ] || write_through "${link_folder%/}/${link#./}" "$outer/$link"
   done
-  [ -z "$owner" ] || chown "$owner" "$@" || fail
-  [ -z "$executable$mode" ] || chmod "${mode:-+x}" "$@" || fail
+  rmdir "$outer" || fail
+  pending='' outer=''
   umask 077
-  for name; do
-    is_trusted_link "../$name" || continue
-    linked=$(readlink -f "../$name") || fail "$target/${name#./} is a link into a missing folder."
-    { mv -f "$name" "$linked.$id" && mv -f "$linked.$id" "$linked"; } || { rm -f "$linked.$id" && fail; }
-    [ -z "$restorecon" ] || "$restorecon" "$linked" 2>/dev/null
-    through_link=yes
-  done
-  if [ -n "${through_link-}" ]; then
-    for name; do
-      shift
-      [ ! -e "$name" ] || set -- "$@" "$name"
-    done
-  fi
-  [ $# = 0 ] || mv -f "$@" .. || fail
-  [ -z "$restorecon" ] || (cd -P .. && "$restorecon" "$@" 2>/dev/null)
-  cd "$home" && rmdir "$pending" || fail
-  pending=
 }

@@ -11,4 +11,5 @@ waiting=$!
   kill "$waiting"
 ) >/dev/null 2>&1 &
 wait "$waiting" 2>/dev/null
-[ $? -lt 128 ] || echo "cloud-init is still running; going on without it."
+status=$?
+exit $((status < 128 ? status : 128))

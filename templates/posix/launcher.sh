@@ -33,16 +33,21 @@ fi
 say hello "$boot"
 
 # An earlier run that lost its connection may not have cleaned up.
-[ -z "$stale" ] || rm -rf "$stale" 2>/dev/null
+# shellcheck disable=SC3067 # Every sh has -O.
+case $stale in */tfboot-*) [ ! -O "$stale" ] || rm -rf "$stale" 2>/dev/null ;; esac
+
+# A step may clear the temp folder, and anyone may then take the staging folder's name.
+# shellcheck disable=SC3067 # Every sh has -O.
+remove_stage() { [ ! -O "$stage" ] || rm -rf "$stage"; }
 
 stage=
-trap '[ ! -d "$stage" ] || rm -rf "$stage"' EXIT
+trap remove_stage EXIT
 trap 'exit 1' HUP INT TERM PIPE
 for parent; do
   case $parent in /*) ;; *) parent=$PWD/$parent ;; esac
   has_room "$parent" && mkdir -m 700 "$parent/tfboot-$id" 2>/dev/null || continue
   stage=$parent/tfboot-$id
-  mkfifo -m 600 "$stage/in" "$stage/out" 2>/dev/null && break
+  mkfifo -m 600 "$stage/in" "$stage/out" 2>/dev/null && mkdir -m 700 "$stage/scratch" 2>/dev/null && break
   rm -rf "$stage"
   stage=
 done
@@ -78,7 +83,7 @@ if [ -n "$terminal" ]; then
 fi
 
 sh "$stage/payload"
-[ ! -d "$stage" ] || rm -rf "$stage"
+remove_stage
 say ended
 
 # Some servers drop unsent output when this shell exits, so the client ends it.

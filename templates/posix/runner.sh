@@ -1,9 +1,12 @@
 # The head of the payload: becomes root, watches the connection, runs steps.
 # Set above: nonce, id, pty, and the function elevate.
 stage=${0%/*}
+# This folder is removed at the end, so it must be the one that the launcher made.
+case $stage in */"tfboot-$id") ;; *) exit 1 ;; esac
 # As in the launcher: a terminal's channel and sudo may each bring it back.
 unset TMOUT
 [ "${1-}" = elevated ] || elevate sh "$0" elevated "${SSH_AUTH_SOCK-}"
+login_owner=${1:+${SUDO_UID:+$SUDO_UID:$SUDO_GID}}
 [ -z "${2-}" ] || export SSH_AUTH_SOCK="$2"
 
 # A step may leave the pipe non-blocking, and full.
@@ -13,12 +16,15 @@ say() {
 }
 newline='
 '
-home=$PWD
 step_umask=$(umask)
 setsid=$(command -v setsid)
 pending=
+outer=
 lent=
-last_piece=
+last_line=
+unstarted=
+# Where an inline script notes its line. Other users cannot guess the name.
+note=$stage/note-$nonce
 
 # Writes its argument without putting it on a command line.
 if [ -n "${KSH_VERSION-}" ]; then
@@ -93,18 +99,22 @@ take_back() {
   lent=
 }
 
+# A step may clear the temp folder, and anyone may then take the staging folder's name.
+# shellcheck disable=SC3067 # Every sh has -O.
+is_stage_ours() { [ -e "$note" ] || [ -O "$stage" ]; }
+
 clean_up() {
   trap '' HUP INT TERM PIPE
-  cd "$home" || cd /
-  [ -z "$pending" ] || rm -rf "$pending"
+  [ -z "$pending" ] || rm -rf "$pending" ${outer:+"$outer"}
   take_back
   kill "$watcher" 2>/dev/null
   wait "$watcher" 2>/dev/null
-  rm -rf "$stage" || say leftover "$stage"
+  ! is_stage_ours || rm -rf "$stage" || say leftover "$stage"
 }
 
 umask 077
 : >"$stage/group"
+echo 0 >"$note"
 exec 3<"$0" 4<&0 </dev/null
 watch <&4 3<&- 5<"$stage/group" >/dev/null 2>&1 &
 watcher=$!
@@ -119,17 +129,17 @@ say running
 finish() {
   status=$1
   shift
-  stopped_at=
-  early=
-  if [ "$status" != 0 ] && [ -n "$last_piece" ]; then
-    [ ! -s "$stage/entry" ] || read -r stopped_at <"$stage/entry"
+  [ -z "$unstarted" ] || [ "$status" = 0 ] || fail "The command could not be started."
+  line='' flags=''
+  if [ "$status" != 0 ] && [ -n "$last_line" ]; then
+    read -r line flags <"$note"
     # An accepted code does not excuse the commands that it kept from running.
-    [ "$stopped_at" = "$last_piece" ] || { early=early && set --; }
+    [ "${line:-0}" -ge "$last_line" ] || { flags="$flags early" && set --; }
   fi
-  last_piece=
-  [ ! -s "$stage/entry" ] || true >"$stage/entry"
+  [ -z "$last_line" ] || echo 0 1<>"$note"
+  last_line=
   take_back
-  say exit "$status" "${stopped_at%.*}" "$early"
+  say exit "$status" "$line" "$flags"
   for passing; do [ "$status" != "$passing" ] || return 0; done
   exit 0
 }
@@ -141,26 +151,43 @@ fail() {
   exit 0
 }
 
-# launch COMMAND...: runs it in a process group of its own, with the step's variables.
-# It stays in the foreground, where it does not inherit an ignored SIGINT.
+# launch PROGRAM COMMAND...: runs the command, which needs PROGRAM, in a process group of its own
+# and with the step's variables. It stays in the foreground, where it does not inherit an ignored
+# SIGINT. The group's file is written last, and so proves that the exit code is the command's own.
 launch() {
   # shellcheck disable=SC2016 # The inner shell expands these.
-  set -- /bin/sh -c 'echo $$ >"$0/group" && [ ! -e "$0/stop" ] && exec "$@"' "$stage" "$@"
+  set -- /bin/sh -c 'command -v "$1" >/dev/null || { echo "There is no $1 on the host."; exit 127; }
+    shift && echo $$ >"$0/group" && [ ! -e "$0/stop" ] && exec "$@"' "$stage" "$@"
   if [ -n "$pty" ] || [ -z "$setsid" ]; then set -m; else set -- "$setsid" "$@"; fi
   (
     [ -z "$pty" ] || exec </dev/tty
     umask "$step_umask"
-    variables
-    exec "$@" 3<&-
+    export TFBOOT_SCRATCH="$stage/scratch"
+    "$variables" && exec "$@" 3<&-
   )
   status=$?
   set +m
   # The watcher still needs the group of a step that it is stopping.
   [ ! -e "$stage/stop" ] || exit 1
-  # The step may have cleared the temp folder. Only a folder of our own making will do.
-  [ -e "$stage/group" ] || mkdir -m 700 "$stage" || fail "The staging folder $stage is gone."
-  true >"$stage/group"
+  unstarted=
+  [ -s "$stage/group" ] || [ ! -e "$stage/group" ] || unstarted=yes
+  is_stage_ours || mkdir -m 700 "$stage" || fail "The staging folder $stage is gone."
+  [ -d "$stage/scratch" ] || mkdir -m 700 "$stage/scratch" || fail
+  true >"$stage/group" && true >>"$note"
   return "$status"
+}
+
+# check_syntax NUMBER SHELL...: has the shell read $stage/syntax-check without running it. A shell
+# that is missing may yet be installed by a step, and zsh fails some valid scripts in silence.
+check_syntax() {
+  number=$1
+  shift
+  said=$("$@" -n "$stage/syntax-check" 2>&1 3<&-)
+  case $? in 0 | 126 | 127) return ;; esac
+  case $said in *syntax-check*) ;; *) return ;; esac
+  say invalid "$number"
+  emit "$said$newline"
+  exit 0
 }
 
 # take SIZE: copies the payload's next bytes to stdout, in spells that a signal can end.
@@ -176,23 +203,3 @@ take() {
 
 text() { emit "$2" >"$1" || fail; }
 blob() { take "$2" >"$1" || fail; }
-
-# piece ENTRY.NUMBER LINES SHELL...: writes a piece of an inline script. Where a command starts,
-# which the shell's own parser decides, the script notes the piece's name.
-piece() {
-  [ -n "$unfinished" ] || last_piece=$1
-  [ -n "$unfinished" ] || emit "{ tfboot_entry $1 && :; } 2>/dev/null; " || exit 1
-  emit "$2" || exit 1
-  unfinished=$unfinished$2
-  shift 2
-  [ $# = 0 ] || ! emit "{ :$newline$unfinished}" | "$@" -n >/dev/null 2>&1 || unfinished=
-}
-
-# Starts a script of pieces. The note keeps $? and cannot fail the script.
-pieces() {
-  unfinished=
-  # shellcheck disable=SC2016 # The script expands these.
-  emit 'tfboot_note=${0%/*}/entry; ' || exit 1
-  # shellcheck disable=SC2016
-  emit 'tfboot_entry() { set -- "$?" "$1"; echo "$2" >|"$tfboot_note" || :; return "$1"; }; ' || exit 1
-}

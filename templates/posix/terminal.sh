@@ -3,5 +3,6 @@
 exec <"$stage/in"
 [ -n "$pty" ] || exec >"$stage/out" 2>&1
 sh "$stage/payload"
-[ ! -d "$stage" ] || rm -rf "$stage"
+# shellcheck disable=SC3067 # Every sh has -O.
+[ ! -O "$stage" ] || rm -rf "$stage"
 printf '\036%s ended\n' "$nonce"

@@ -131,7 +131,8 @@ function Add-Files($folder, $isPrivate, $files) {
     [IO.Directory]::Delete($run.Pending)
 }
 
-function Add-Folder($path, $isPrivate) {
+function Add-Folder($path, $isPrivate, $isPrivateIfNew) {
+    if ($isPrivateIfNew -and -not [IO.Directory]::Exists($path)) { return New-PrivateFolder $path $administrators }
     if ($isPrivate -and [IO.Directory]::Exists($path)) {
         # Any user may have made it. Its owner and its own entries would outlast the new list.
         $folder = [IO.Path]::GetFullPath($path).TrimEnd('\', '/')
@@ -142,14 +143,20 @@ function Add-Folder($path, $isPrivate) {
     else { $null = [IO.Directory]::CreateDirectory($path) }
 }
 
-function Add-Attachment($name, $offset, $size) { Save-Data ([IO.Path]::Combine($run.Stage, $name)) $offset $size }
+# The user's own folder. A step may have removed it.
+function Get-Scratch { [IO.Directory]::CreateDirectory([IO.Path]::Combine($run.Stage, 'scratch')).FullName }
+
+function Add-Attachment($name, $offset, $size) {
+    $null = Get-Scratch
+    Save-Data ([IO.Path]::Combine($run.Stage, $name)) $offset $size
+}
 
 # Runs a stored script. Returns its exit code and, for inline, its last line and whether more followed.
 function Invoke-Script($name, $kind, $variables, $isShown) {
     # Steps share the console, and may change it. A byte-order mark in its input would break them.
     try { [Console]::InputEncoding = $utf8; [Console]::OutputEncoding = $utf8 } catch { }
     $path = [IO.Path]::Combine($run.Stage, $name)
-    $variables = $variables + @{ TFBOOT_SCRATCH = $run.Stage; TFBOOT_SCRIPT = $path; TFBOOT_KIND = $kind }
+    $variables = $variables + @{ TFBOOT_SCRATCH = Get-Scratch; TFBOOT_SCRIPT = $path; TFBOOT_KIND = $kind }
     $variables.TFBOOT_COMMAND = "`"$path`""
     if ($name.EndsWith('.ps1')) {
         $wrapper = [IO.Path]::Combine($run.Stage, 'step.ps1')
@@ -161,6 +168,10 @@ function Invoke-Script($name, $kind, $variables, $isShown) {
     # Without the exit, it loses the code of some batch files, such as after `program || exit /b`.
     $process = Start-Program $env:ComSpec '/d /v:off /s /c "%TFBOOT_COMMAND% 2>&1 & exit"' $variables
     Copy-Output $process $isShown
+    # The wrapper marks its start, so that PowerShell's own refusal is never taken for the script's code.
+    if ($name.EndsWith('.ps1') -and [IO.File]::Exists($wrapper) -and -not [IO.File]::Exists("$path.status")) {
+        throw 'The command could not be started.'
+    }
     $result = if ([IO.File]::Exists("$path.status")) { [IO.File]::ReadAllText("$path.status").Split(' ') } else { 0, 0, '' }
     # Such as from $host.SetShouldExit.
     if ([int]$result[0] -eq 0) { $result[0] = $process.ExitCode }
@@ -205,14 +216,13 @@ function Copy-Output($process, $isShown) {
     }
 }
 
-# Reports a step, and tells whether to go on. $starts are the first lines of its inline entries.
-function Complete-Step($result, $passing, $starts) {
+# Reports a step, and tells whether to go on.
+function Complete-Step($result, $passing) {
     foreach ($path in $run.Lent) { Remove-Path $path }
     $run.Lent = @()
     $code, $line, $early = $result
-    $entry = @($starts | Where-Object { $_ -le [int]$line }).Count
     if ([int]$code -eq 0) { $early = '' }
-    Send-Marker "exit $code $(if ($entry) { $entry }) $early"
+    Send-Marker "exit $code $line $early"
     $passing -contains [int]$code -and -not $early
 }
 

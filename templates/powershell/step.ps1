@@ -9,6 +9,7 @@ try { [Console]::InputEncoding = $OutputEncoding } catch { }
 try { $Host.UI.RawUI.BufferSize = [Management.Automation.Host.Size]::new(500, $Host.UI.RawUI.BufferSize.Height) } catch { }
 $TfbootPath, $TfbootKind = $env:TFBOOT_SCRIPT, $env:TFBOOT_KIND
 $global:TfbootLine = $global:TfbootFailure = $TfbootLastLine = 0
+[IO.File]::WriteAllText("$TfbootPath.status", '0 0 ')
 
 # Returns the line of the script's last statement.
 function Update-TfbootScript {

@@ -15,7 +15,7 @@ fn every_local_problem_is_reported_at_once_before_connecting() {
         file { ;; template = "missing.hbs" ;; destination = "/a" ;; }
         file { ;; template = "broken.hbs" ;; destination = "/b" ;; }
         file { ;; source = "absent" ;; destination = "/c" ;; }
-        file { ;; content = "x" ;; destination = "/d/" ;; mode = terraform_data.late.output ;; }
+        file { ;; content = "x" ;; destination = "/${terraform_data.late.output}/" ;; mode = terraform_data.late.output ;; }
         scripts = ["utf16.sh", "."] ;; secret_environment = ["NOT_SET"] ;; log_file = "id/log""#;
     lab.write("late.tf", "resource \"terraform_data\" \"late\" {\ninput = \"rw\"\n}");
     lab.bootstrap(&(lab.login("root") + r#"timeout = "soon" ;; host_key = "nonsense""#), arguments)
@@ -58,7 +58,7 @@ fn validation_names_conflicting_and_missing_arguments() {
 fn a_missing_connection_or_host_is_named() {
     let lab = Lab::new();
     lab.configure(
-        r#"provisioner "chef-client" { ;; node_name = "a" ;; validation_key_path = "absent.pem" ;; }"#,
+        r#"provisioner "chef-client" { ;; node_name = "a" ;; validation_key_path = "absent.pem" ;; run_list = self.output ;; }"#,
     );
     lab.apply(&[])
         .fails()

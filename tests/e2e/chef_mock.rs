@@ -140,7 +140,7 @@ fn recreating_without_permission_destroys_nothing_and_with_it_the_client_owns_th
     let (creator, node) = &after["nodes/web-1"];
     assert_eq!(
         (creator.as_str(), &node["normal"]["kept"], node.get("policy_name")),
-        ("web-1", &json!(1), None)
+        ("web-1", &json!(null), None)
     );
     assert!(
         server

@@ -46,7 +46,7 @@ fn the_validation_key_is_removed_after_a_failure_and_an_interrupt() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     host.write("/srv/exits", "1\n");
-    let arguments = format!("{NODE}{VALIDATOR} log_to_file = true");
+    let arguments = format!("{NODE}{VALIDATOR} log_to_file = true ;; error_output = \"full\"");
     lab.chef(&lab.login("deploy"), &arguments)
         .fails()
         .says(r#""Run chef-client" failed with exit code 1"#)
@@ -69,7 +69,7 @@ fn the_clients_closing_words_do_not_push_the_cause_out_of_the_error() {
     let closing = "  System Info:\n  ------------\n  chef_version=18\nRunning handlers:\n[0] FATAL: Stacktrace dumped to a\n";
     host.write("/srv/said", format!("Missing Cookbooks:\n* app\n{}[0] FATAL: 412\n", closing.repeat(5)));
     host.write("/srv/hook", "cat /srv/said; exit 1");
-    lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR} log_to_file = true"))
+    lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR} log_to_file = true ;; error_output = \"full\""))
         .fails()
         .says("Last output: Converging Missing Cookbooks: * app [0] FATAL: 412");
     assert!(lab.read("logfiles/web-1").contains(closing));

@@ -61,7 +61,7 @@ fn a_node_gets_its_own_key_and_keeps_it_on_a_second_run() {
 }
 
 #[test]
-fn another_machines_name_is_taken_only_with_recreate_client_and_its_data_is_kept() {
+fn another_machines_name_is_taken_only_with_recreate_client() {
     let (lab, host, server) = setting();
     lab.chef(&lab.login("root"), &registration("web-1")).succeeds();
     server.ask("api(:put, '/nodes/web-1', api(:get, '/nodes/web-1').merge('normal' => { 'kept' => 1, 'tags' => ['old'] }))");
@@ -86,14 +86,51 @@ fn another_machines_name_is_taken_only_with_recreate_client_and_its_data_is_kept
 
     lab.chef(&lab.login("root"), &format!(r#"{recreate} tags = ["new", "old"]"#)).succeeds();
     assert_eq!(node_seen_with(&server, &old_key), 401);
-    assert_eq!(node_seen_with(&server, &key_of(&host))["normal"], json!({"kept": 1, "tags": ["old", "new"]}));
+    assert_eq!(node_seen_with(&server, &key_of(&host))["normal"], json!({"tags": ["new", "old"]}));
 
     server.ask("api(:delete, '/clients/web-1')");
     lab.chef(&lab.login("root"), &registration("web-1"))
         .fails()
         .says("The node web-1 belongs to another machine");
     lab.chef(&lab.login("root"), &recreate).succeeds();
-    assert_eq!(node_seen_with(&server, &key_of(&host))["normal"]["kept"], 1);
+    assert_eq!(node_seen_with(&server, &key_of(&host))["normal"], json!({}));
+}
+
+fn normal_attributes(server: &Host) -> serde_json::Value {
+    server.ask("api(:get, '/nodes/web-1')['normal']")
+}
+
+#[test]
+fn a_machine_that_takes_a_name_over_starts_from_its_own_configuration_alone() {
+    let (lab, host, server) = setting();
+    lab.chef(&lab.login("root"), &registration("web-1")).succeeds();
+    server.ask(
+        "api(:put, '/nodes/web-1', api(:get, '/nodes/web-1').merge('normal' => { ports: ['a'], debug: true, tags: ['a'] }))",
+    );
+    host.sh("rm -r /etc/chef");
+    let arguments = registration("web-1") + "recreate_client = true\nattributes = { ports = [\"b\"] }";
+    lab.chef(&lab.login("root"), &arguments).succeeds();
+    assert_eq!(normal_attributes(&server), json!({"ports": ["b"]}));
+}
+
+#[test]
+fn on_a_second_run_the_given_keys_replace_the_saved_ones_and_the_others_stay() {
+    let (lab, _host, server) = setting();
+    lab.chef(&lab.login("root"), &registration("web-1")).succeeds();
+    server.ask(
+        "api(:put, '/nodes/web-1', api(:get, '/nodes/web-1').merge('normal' => { app: { ports: [1, 2], made: 'x' } }))",
+    );
+    lab.chef(&lab.login("root"), &(registration("web-1") + "attributes = { app = { ports = [2] } }"))
+        .succeeds();
+    assert_eq!(normal_attributes(&server), json!({"app": {"ports": [2], "made": "x"}}));
+}
+
+#[test]
+fn a_node_whose_first_run_fails_is_saved_with_its_attributes() {
+    let (lab, host, server) = setting();
+    host.write("/srv/exits", "1\n");
+    lab.chef(&lab.login("root"), &(registration("web-1") + "attributes = { port = 80 }")).fails();
+    assert_eq!(normal_attributes(&server), json!({"port": 80}));
 }
 
 #[test]

@@ -308,3 +308,19 @@ fn doctor_names_the_copy_that_would_load_and_what_to_do() {
     assert_eq!(run(lab.command("bash").args(["-c", complete])), "doctor\n");
     tfboot(&lab, "plan").fails().says("holds no Terraform configuration");
 }
+
+#[test]
+fn a_json_secret_is_masked_where_the_plan_shows_it_key_by_key() {
+    let (mut lab, _host) = setting(Tool::Terraform);
+    lab.set_variable(
+        "TF_VAR_secret",
+        r#"{"user":"app","keys":["MARKER \"one\""],"db":{"password":"MARKER<${two}"}}"#,
+    );
+    lab.write("variables.tf", "variable \"secret\" {}");
+    lab.configure("input = var.secret");
+    tfboot(&lab, "plan --secret TF_VAR_secret --report run.html")
+        .succeeds()
+        .says("password")
+        .never_says("MARKER");
+    assert!(!lab.read("run.html").contains("MARKER"));
+}

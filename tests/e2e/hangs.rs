@@ -106,7 +106,7 @@ fn nothing_can_wait_on_a_prompt_unless_a_terminal_is_asked_for() {
     let outcome = lab.bootstrap(&lab.login("root"), r#"inline = ["cat", "read answer || echo no input", "(read answer </dev/tty) 2>/dev/null || echo no terminal"]"#);
     assert_eq!(outcome.succeeds().host_lines(), ["no input", "no terminal"]);
 
-    let prompt = r#"pty = true ;; idle_timeout = 5 ;; inline = ["test -t 0 -a -t 1", "printf 'Continue? ' >/dev/tty", "read answer"]"#;
+    let prompt = r#"pty = true ;; error_output = "full" ;; idle_timeout = 5 ;; inline = ["test -t 0 -a -t 1", "printf 'Continue? ' >/dev/tty", "read answer"]"#;
     for more in ["", "sudo = true"] {
         lab.bootstrap(&lab.login("deploy"), &format!("{prompt} ;; {more}"))
             .fails()

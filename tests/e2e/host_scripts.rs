@@ -20,7 +20,7 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
         "ForceCommand exec sh -c \"$SSH_ORIGINAL_COMMAND\" < <(exec tee /srv/seen/input-$$)",
     );
     host.write_program("/usr/local/bin/cloud-init", "#!/bin/sh\n");
-    host.write("/srv/hook", "cp \"$TFBOOT_SCRATCH\"/step-* \"$TFBOOT_SCRATCH\"/guard-* /srv/seen");
+    host.write("/srv/hook", "cd \"$TFBOOT_SCRATCH\"/.. && cp step-* guard-* /srv/seen");
     lab.write("app.conf.hbs", TEMPLATE);
     let installer = chef::installer();
     lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{}\"", installer.url("/")))
@@ -44,10 +44,11 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
     for script in scripts {
         lab.write("script", script);
         // Quoted text holds `$` on purpose (2016), a plan need not use every function and variable
-        // (2034, 2329), and `a && b || c` is meant to reach c when b fails (2015).
+        // (2034, 2329), `a && b || c` is meant to reach c when b fails (2015), every sh has
+        // `test -O` (3067), and only a number is read from ls (2012).
         run(lab.command(tool("lint/bin/shellcheck")).args([
             "--shell=sh",
-            "--exclude=2015,2016,2034,2329",
+            "--exclude=2012,2015,2016,2034,2329,3067",
             "script",
         ]));
     }

@@ -153,7 +153,7 @@ fn a_whole_plan_takes_one_connection_one_execution_and_few_round_trips() {
 #[test]
 fn a_failed_step_names_itself_its_code_and_its_last_lines() {
     let (lab, host) = Lab::with_host();
-    let arguments = r#"install { ;; inline = ["seq 100", "printf 'no such package' >&2; exit 7"] ;; } ;; inline = ["touch /srv/ran"]"#;
+    let arguments = r#"install { ;; inline = ["seq 100", "printf 'no such package' >&2; exit 7"] ;; } ;; error_output = "masked" ;; inline = ["touch /srv/ran"]"#;
     let outcome = lab.bootstrap(&lab.login("root"), arguments);
     outcome
         .fails()

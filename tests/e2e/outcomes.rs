@@ -39,7 +39,7 @@ fn inline_is_one_shell_that_stops_at_the_first_failure_and_names_it() {
         .says("inline entry 4");
     apply(r#""true", "if true; then", "false", "fi", "touch /srv/marker""#)
         .fails()
-        .says("inline entry 2: if true; then");
+        .says("inline entry 3: false");
     assert!(!host.exists("/srv/marker"));
 
     let fragments = r##""x=shared", "echo $x", "cat <<END", "in a", "document", "END", "echo 'two", "lines' \\", "joined &&", "echo on",
@@ -194,7 +194,7 @@ fn an_accepted_code_excuses_neither_skipped_commands_nor_our_own_failure() {
     ] {
         apply(&format!("inline = [{entries}]")).fails().says("the later ones did not run");
     }
-    apply(r#"inline = ["rm -rf /tmp/*", "false", "true"]"#).fails().says("removed our note");
+    apply(r#"inline = ["rm -rf /tmp/*", "false", "true"]"#).fails().says("the later ones did not run");
     host.sh("mount -t tmpfs -o size=256k tmp /tmp");
     lab.write("long.sh", "true\n".repeat(30_000));
     apply(r#"script = "long.sh""#).fails().says("No space left");
@@ -222,4 +222,44 @@ fn a_step_may_clear_the_temp_folder_or_kill_our_helpers() {
     let mut running = lab.start_bootstrap(&lab.login("plain"), &kills);
     release(&mut running, &host);
     running.finish().fails().says("is unknown");
+}
+
+#[test]
+fn our_own_failure_to_start_a_command_is_never_its_exit_code() {
+    let (lab, host) = Lab::with_host();
+    lab.write("absent.sh", "#!/usr/bin/env absent\n");
+    host.sh("mount -t tmpfs -o size=1m tmp /tmp; ln -sf bash /usr/bin/sh");
+    for arguments in [
+        "environment = { UID = \"1\" }\ninline = [\"true\"]",
+        "install { inline = [\"cat /dev/zero >$TFBOOT_SCRATCH/fill || true\"] }\ninline = [\"true\"]",
+        "script = \"absent.sh\"",
+    ] {
+        lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1, 2, 127]\n{arguments}"))
+            .fails()
+            .never_says("exit code");
+    }
+}
+
+#[test]
+fn an_install_step_is_retried_on_the_listed_codes() {
+    let (lab, _host) = Lab::with_host();
+    let arguments = r#"
+        retry_on_exit_code = [100]
+        wait_for_retry     = 0
+        install { inline = ["[ -e tried ] || { touch tried; exit 100; }"] }
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds().says("retry 1 of 3");
+}
+
+#[test]
+fn a_warning_is_no_failure_under_any_terraform() {
+    let (mut lab, host) = Lab::with_host();
+    host.install_chef();
+    host.write("/srv/exits", "37\n".repeat(3));
+    for tool in crate::lab::Tool::ALL {
+        lab.tool = tool;
+        lab.chef(&lab.login("root"), &format!("{}skip_register = true", crate::chef_node::NODE))
+            .succeeds()
+            .says_once("Warning: A reboot of the node is pending");
+    }
 }

@@ -130,7 +130,7 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     }
     for never in ["absent", "sleep 600", "while sleep 0.1; do echo; done"] {
         let arguments = format!(
-            r#"ready_command = "echo trying; {never}" ;; ready_timeout = 4 ;; inline = ["touch /srv/ran"]"#
+            r#"ready_command = "echo trying; {never}" ;; ready_timeout = 4 ;; error_output = "full" ;; inline = ["touch /srv/ran"]"#
         );
         lab.bootstrap(&lab.login("root"), &arguments)
             .fails()
@@ -156,4 +156,39 @@ fn installing_is_retried_while_real_apt_is_locked() {
     running.wait_for("holds the package manager's lock");
     host.write("/srv/go", "");
     running.finish().succeeds().says("Install: done");
+}
+
+#[test]
+fn an_error_of_cloud_init_is_a_warning_with_its_status() {
+    let (lab, host) = Lab::with_host();
+    let apply = |status: u8| {
+        host.write_program("/usr/local/bin/cloud-init", &format!("#!/bin/sh\nexit {status}\n"));
+        lab.bootstrap(&lab.login("root"), r#"install { inline = ["echo installed"] }"#)
+    };
+    apply(2).succeeds().never_says("Warning");
+    apply(1).succeeds().says("Warning: cloud-init reports an error, with status 1").says("installed");
+    host.write("/run/cloud-init/result.json", r#"{"v1": {"errors": ["failed"]}}"#);
+    apply(1).succeeds().says("with status 1");
+}
+
+const LOCKED: &str = "echo run >>/srv/runs; echo 'E: Could not get lock /var/lib/dpkg/lock'";
+
+#[test]
+fn an_install_that_fails_after_getting_past_a_lock_runs_once() {
+    let (lab, host) = Lab::with_host();
+    for ending in ["false", "echo 'E: Unable to locate package'; exit 100"] {
+        host.write("/srv/runs", "");
+        let arguments = format!("ready_timeout = 5\ninstall {{ inline = [\"{LOCKED}\", \"{ending}\"] }}");
+        lab.bootstrap(&lab.login("root"), &arguments).fails();
+        assert_eq!(host.read("/srv/runs"), "run\n");
+    }
+}
+
+#[test]
+fn the_wait_for_a_lock_has_a_deadline() {
+    let (lab, host) = Lab::with_host();
+    let arguments =
+        format!("ready_timeout = 10\ninstall {{ inline = [\"sleep 6\", \"{LOCKED}\", \"exit 100\"] }}");
+    lab.bootstrap(&lab.login("root"), &arguments).fails().says("exit code 100");
+    assert_eq!(host.read("/srv/runs"), "run\nrun\n");
 }

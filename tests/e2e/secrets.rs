@@ -68,7 +68,7 @@ fn secrets_are_masked_everywhere_and_exposed_nowhere() {
     );
     let connection =
         format!(r#"host = "127.0.0.1" ;; port = {SSH_PORT} ;; user = "ops" ;; password = "MARKER-login""#);
-    let arguments = r#"sudo = true ;; secret_environment = ["DB_PASSWORD"] ;; script = "print.sh" ;; log_file = "log"
+    let arguments = r#"sudo = true ;; secret_environment = ["DB_PASSWORD"] ;; script = "print.sh" ;; log_file = "log" ;; error_output = "full"
                        file { ;; source = "key.pem" ;; destination = "/etc/app/key.pem" ;; secret = true ;; }"#;
     let (outcome, exposed) = watch(&host, lab.start_bootstrap(&connection, arguments), &["MARKER"], &[]);
 
@@ -89,7 +89,7 @@ fn a_sensitive_argument_hides_the_console_but_not_the_masked_log_and_error() {
     let (lab, _host) = Lab::with_host();
     lab.write("variables.tf", "variable \"token\" {\ndefault = \"MARKER-token\"\nsensitive = true\n}");
     let arguments = r#"file { ;; content = var.token ;; destination = "/srv/token" ;; secret = true ;; }
-                       inline = ["echo token: $(cat /srv/token)", "false"] ;; log_file = "log""#;
+                       inline = ["echo token: $(cat /srv/token)", "false"] ;; log_file = "log" ;; error_output = "full""#;
     lab.bootstrap(&lab.login("root"), arguments)
         .fails()
         .says("output suppressed")
@@ -116,16 +116,19 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
             r#"{print} ;; vars = {{ db = [var.phrase] }} ;; file {{ ;; template = "t.hbs" ;; destination = "/srv/f" ;; }}"#
         ),
     ] {
-        lab.bootstrap(&lab.login("root"), arguments)
+        lab.bootstrap(&lab.login("root"), &format!("{arguments} ;; error_output = \"masked\""))
             .fails()
-            .says("Last output: got [masked]")
+            .says("Last output: got [")
             .never_says("MARKER");
     }
 
     host.write_program("/opt/chef/bin/chef-client", "#!/bin/sh\ncat /etc/chef/first-boot.json; exit 1\n");
     let arguments = r#"node_name = "n" ;; server_url = "https://chef.lab.invalid" ;; skip_register = true
-                       run_list = [] ;; attributes = { db = { password = var.phrase } }"#;
-    lab.chef(&lab.login("root"), arguments).fails().says(r#""password":"[masked]""#).never_says("MARKER");
+                       run_list = [] ;; attributes = { db = { password = var.phrase } } ;; error_output = "masked""#;
+    lab.chef(&lab.login("root"), arguments)
+        .fails()
+        .says(r#""password":"[attributes.db.password]""#)
+        .never_says("MARKER");
 }
 
 #[test]
@@ -171,4 +174,77 @@ fn the_staging_folder_is_private_and_a_failure_to_remove_it_is_a_warning() {
     assert_eq!(host.sh("find /tmp -mindepth 1 -perm /077; ls /tmp | wc -l"), "1\n");
     host.sh("cd /tmp/tfboot-*; mkdir stuck; touch stuck/file /srv/go");
     running.finish().succeeds().says("Warning: Could not remove /tmp/tfboot-");
+}
+
+#[test]
+fn a_value_from_inside_a_secret_file_is_masked() {
+    let (lab, _host) = Lab::with_host();
+    lab.write("secrets/env", "PASSWORD='MARKER one'\n");
+    lab.write("secrets/toml", "[db]\npassword = \"MARKER-two\"\n");
+    lab.write("secrets/json", r#"{"db":{"password":"MARKER-three"}}"#);
+    let arguments = r#"
+        file {
+          source      = "secrets/"
+          destination = "/srv"
+          secret      = true
+        }
+        inline = [". /srv/env; echo $PASSWORD", "cut -sd '\"' -f 2 /srv/toml", "cut -d '\"' -f 6 /srv/json"]
+    "#;
+    assert_eq!(lab.bootstrap(&lab.login("root"), arguments).succeeds().host_lines(), ["[masked]"; 3]);
+}
+
+#[test]
+fn a_secret_is_masked_as_real_shells_quote_and_split_it() {
+    let (mut lab, _host) = Lab::with_host();
+    lab.set_variable("S", "MARKER it's  $two é");
+    lab.write("print.sh", "set -x; : \"$S\"; set +x; echo $S; export -p | grep ' S='\n");
+    let arguments = r#"
+        secret_environment = ["S"]
+        file {
+          source      = "print.sh"
+          destination = "print.sh"
+        }
+        inline = ["for sh in bash dash 'busybox sh' mksh zsh; do $sh print.sh; done", "bash -c 'printf %q \"$S\"'"]
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds().says("[masked]").never_says("MARKER");
+}
+
+#[test]
+fn a_very_short_secret_leaves_other_text_alone() {
+    let (lab, _host) = Lab::with_host();
+    let arguments = r#"
+        file {
+          content     = "3\n"
+          destination = "/srv/count"
+          secret      = true
+        }
+        inline = ["echo 3 of 30", "cat /srv/count"]
+    "#;
+    assert_eq!(lab.bootstrap(&lab.login("root"), arguments).succeeds().host_lines(), ["3 of 30", "[masked]"]);
+}
+
+#[test]
+fn a_secret_file_that_is_too_large_to_mask_is_a_warning() {
+    let (lab, _host) = Lab::with_host();
+    lab.write("dump", crate::lab::numbered_lines(100_000));
+    lab.bootstrap(
+        &lab.login("root"),
+        "file {\nsource = \"dump\"\ndestination = \"/srv/dump\"\nsecret = true\n}",
+    )
+    .succeeds()
+    .says("file[0].secret: dump is larger than 1.0 MiB, so its content is not masked");
+}
+
+#[test]
+fn a_shell_that_a_start_up_file_starts_is_sent_nothing() {
+    let (lab, host) = Lab::with_host();
+    let arguments = "idle_timeout = 3\nenvironment = { A = \"MARKER\" }\ninline = [\"touch ran\"]";
+    for line in ["tee received | sh; exit", "[ -e received ] || exec script -qI received"] {
+        host.sh("rm -f /home/plain/received");
+        host.write("/home/plain/.bashrc", line);
+        lab.bootstrap(&lab.login("plain"), arguments).fails().says("did not run our command").says(".bashrc");
+        let received = host.read("/home/plain/received");
+        assert!(!received.contains("MARKER") && !received.contains("stage"), "{received}");
+        assert!(!host.exists("/home/plain/ran"));
+    }
 }

@@ -9,7 +9,7 @@ use crate::main_job::{TEMPLATE, WHOLE_JOB};
 #[test]
 fn temp_folders_may_be_noexec_read_only_or_small() {
     let (lab, host) = Lab::with_host();
-    lab.write("script", "#!/bin/bash\necho ${TFBOOT_SCRATCH%/*}\n");
+    lab.write("script", "#!/bin/bash\necho ${TFBOOT_SCRATCH%/*/*}\n");
     lab.write("large", noise(3_000_000, 1));
     let staged_in = |connection: &str, more: &str| {
         let outcome =

@@ -174,7 +174,7 @@ fn no_script_that_we_send_holds_a_secret_or_needs_a_powershell_newer_than_5_1() 
     host.become_windows();
     host.sh("mkdir /srv/seen");
     host.start_sshd(SSH_PORT, "ForceCommand echo \"${SSH_ORIGINAL_COMMAND##* }\" >/srv/launcher; exec sh -c \"$SSH_ORIGINAL_COMMAND\" < <(exec tee /srv/input)");
-    host.write("/srv/hook", "cp \"$TFBOOT_SCRATCH\"/*.ps1 /srv/seen");
+    host.write("/srv/hook", "cp \"$TFBOOT_SCRATCH/..\"/*.ps1 /srv/seen");
     lab.write("repo/cookbooks/a/metadata.rb", "");
     let installer = installer();
     let arguments = format!(

@@ -3,16 +3,19 @@
 use std::borrow::Cow;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use walkdir::WalkDir;
 
 use super::arguments::FileBlock;
+use super::destination::Destination;
 use crate::flavour::scripts::LineEndings;
 use crate::plan::{Access, Content, File, Folder, Tree};
 use crate::schema::{Review, Verbatim};
+use crate::template::Renderer;
 use crate::transport::Platform;
-use crate::{limits, local, os, template};
+use crate::{limits, local, os};
 
+pub const NO_OWNER_ON_WINDOWS: &str = "is not available on Windows; call icacls in a command";
 /// Larger secret files are archives or databases, whose lines nobody prints.
 const LARGEST_MASKED_FILE: u64 = 1 << 20;
 
@@ -23,7 +26,7 @@ impl FileBlock {
             return Cow::Borrowed(self);
         }
         if self.owner.is_some() {
-            review.report("owner", "is not available on Windows; call icacls in a command");
+            review.report("owner", NO_OWNER_ON_WINDOWS);
         }
         // Whatever its mode says, a secret there is for administrators only.
         let mode = self.mode.filter(|_| !self.secret);
@@ -34,6 +37,7 @@ impl FileBlock {
         &self,
         tree: &mut Tree,
         vars: &serde_json::Value,
+        renderer: &mut Renderer,
         endings: LineEndings,
         review: &mut Review,
     ) {
@@ -42,7 +46,7 @@ impl FileBlock {
             review.check("source", self.add_source(source, tree));
         } else if let Some(path) = &self.template {
             let rendered = local::read_text(path)
-                .and_then(|source| template::render(&endings.apply(&source), vars).context(path.clone()));
+                .and_then(|source| renderer.render(&endings.apply(&source), vars).context(path.clone()));
             if let Some(text) = review.check("template", rendered) {
                 review.check("destination", self.add_text(text, tree));
             }
@@ -50,7 +54,9 @@ impl FileBlock {
             review.check("destination", self.add_text(text.clone(), tree));
         }
         if self.secret {
-            tree.files[first_new..].iter().for_each(|file| conceal(&file.content, review));
+            for file in &tree.files[first_new..] {
+                conceal(&file.content, review);
+            }
         }
     }
 
@@ -64,26 +70,23 @@ impl FileBlock {
         self.owner.as_ref().map(|owner| owner.0.clone())
     }
 
-    /// The destination without its trailing slash, and whether it names a folder.
-    fn destination(&self) -> (&str, bool) {
-        let path = match self.destination.strip_prefix('~') {
-            Some("" | "/") => "./",
-            Some(rest) if rest.starts_with('/') => rest.trim_start_matches('/'),
-            _ => &self.destination,
-        };
-        let is_folder = matches!(path.rsplit('/').next(), Some("" | "." | ".."));
-        (path.trim_end_matches('/'), is_folder)
+    /// A new folder of secrets admits those who may read its files, and nobody else.
+    fn folder(&self) -> Folder {
+        let readers = self.access(false).mode.filter(|_| self.secret).map(|mode| mode & 0o044);
+        let mode = readers.map(|readers| 0o700 | readers | readers >> 2);
+        Folder { path: String::new(), owner: self.owner(), mode, is_private: false }
     }
 
     fn add_text(&self, text: String, tree: &mut Tree) -> Result<()> {
-        let (path, is_folder) = self.destination();
+        let Destination { path, is_folder } = Destination::new(&self.destination);
         ensure!(!is_folder, "must name a file, not a folder");
         tree.files.push(File { path: path.into(), content: text.into(), access: self.access(false) });
         Ok(())
     }
 
     fn add_source(&self, source: &str, tree: &mut Tree) -> Result<()> {
-        let (root, (destination, is_folder)) = (local::expand(source), self.destination());
+        let root = local::expand(source);
+        let Destination { path: destination, is_folder } = Destination::new(&self.destination);
         let keeps_name = match local::inspect(&root)?.is_dir() {
             true => !source.trim_end_matches('.').ends_with(std::path::is_separator),
             false => is_folder,
@@ -92,15 +95,16 @@ impl FileBlock {
             Some(name) => format!("{destination}/{}", name.to_string_lossy()),
             None => destination.to_owned(),
         };
-        add_local(&root, &destination, self.owner(), |executable| self.access(executable), |_| true, tree)
+        add_local(&root, &destination, &self.folder(), |executable| self.access(executable), |_| true, tree)
     }
 }
 
-/// Adds a local file, or a folder with all that is `wanted` in it. Links are followed.
+/// Adds a local file, or a folder with all that is `wanted` in it. Links are followed. Each folder
+/// is made like `model`.
 pub fn add_local(
     root: &Path,
     destination: &str,
-    owner: Option<String>,
+    model: &Folder,
     access: impl Fn(bool) -> Access,
     wanted: impl Fn(&Path) -> bool,
     tree: &mut Tree,
@@ -109,8 +113,7 @@ pub fn add_local(
     for (count, entry) in entries.filter_entry(|entry| wanted(entry.path())).enumerate() {
         let limit = limits::SOURCE_ENTRIES;
         ensure!(count < limit, "{} holds more than the limit of {limit} files", root.display());
-        // walkdir's message holds its own cause already.
-        let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
+        let entry = entry.map_err(explain)?;
         let mut path = destination.to_owned();
         for part in entry.path().strip_prefix(root)? {
             let part = part.to_str().with_context(|| format!("the name {:?} is not UTF-8", entry.path()))?;
@@ -118,25 +121,48 @@ pub fn add_local(
         }
         if entry.file_type().is_dir() {
             let path = if path.is_empty() { "/".into() } else { path };
-            tree.folders.push(Folder { path, owner: owner.clone(), is_private: false });
+            tree.folders.push(Folder { path, ..model.clone() });
         } else {
             let metadata = local::readable_file(entry.path())?;
-            let content = Content::local(entry.into_path(), metadata.len());
+            // Files under /proc and /sys claim these sizes, whatever they hold.
+            let content = match metadata.len() {
+                0 => Content::Memory(local::read_whole(entry.path())?.into()),
+                4096 if entry.path().canonicalize()?.starts_with("/sys") => {
+                    Content::Memory(local::read_whole(entry.path())?.into())
+                }
+                _ => Content::local(entry.into_path(), &metadata),
+            };
             tree.files.push(File { path, content, access: access(os::is_executable(&metadata)) });
         }
     }
     Ok(())
 }
 
+fn explain(error: walkdir::Error) -> anyhow::Error {
+    match error.path().and_then(|path| Some((path, path.read_link().ok().filter(|_| !path.exists())?))) {
+        Some((link, target)) => {
+            anyhow!("{} is a link to {}, which does not exist", link.display(), target.display())
+        }
+        // walkdir's message holds its own cause already.
+        None => anyhow!("{error}"),
+    }
+}
+
 fn conceal(content: &Content, review: &mut Review) {
     match content {
         Content::Memory(bytes) => review.conceal(&String::from_utf8_lossy(bytes)),
-        Content::Local { path, size, .. } if *size <= LARGEST_MASKED_FILE => {
+        Content::Local { path, .. } if content.size() <= LARGEST_MASKED_FILE => {
             let read = std::fs::read(path).map_err(anyhow::Error::from);
             if let Some(bytes) = review.check("source", read) {
                 review.conceal(local::without_bom(&String::from_utf8_lossy(&bytes)));
             }
         }
-        Content::Local { .. } => {}
+        Content::Local { path, .. } => {
+            let (path, limit) = (path.display(), bytesize::ByteSize(LARGEST_MASKED_FILE));
+            review.warn(
+                "secret",
+                format!("{path} is larger than {limit}, so its content is not masked in output"),
+            );
+        }
     }
 }

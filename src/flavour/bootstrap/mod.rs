@@ -1,6 +1,8 @@
 //! `provisioner "bootstrap"`: files, an install step and commands, for any client.
 
 mod arguments;
+mod check;
+mod destination;
 mod files;
 
 use anyhow::Result;
@@ -11,9 +13,9 @@ pub(super) use files::add_local;
 use super::scripts::{self, Interpreter, LineEndings};
 use super::{Flavour, RunOptions, Target};
 use crate::engine::Session;
-use crate::output::Given;
-use crate::plan::{Command, ExitPolicy, Plan, Script, Step, Tree};
+use crate::plan::{Command, Environment, ExitPolicy, Plan, Script, Step, Tree};
 use crate::schema::Review;
+use crate::template::Renderer;
 use crate::transport::Platform;
 
 impl Flavour for Bootstrap {
@@ -24,10 +26,16 @@ impl Flavour for Bootstrap {
         &self.options
     }
 
+    fn check(&self, review: &mut Review) {
+        check::check(self, review);
+    }
+
     fn prepare(&self, target: &Target, review: &mut Review) -> Option<Plan> {
+        let given = self.environment.iter().map(|(name, value)| (name.0.clone(), value.clone()));
         let planner = Planner {
             arguments: self,
             target,
+            environment: given.chain(target.secret_environment.clone()).collect(),
             interpreter: self.interpreter.unwrap_or(Interpreter::usual_on(target.platform)),
             endings: match target.platform == Platform::Unix && !self.keep_line_endings {
                 true => LineEndings::Unix,
@@ -35,12 +43,12 @@ impl Flavour for Bootstrap {
             },
         };
         planner.check_interpreter(review);
-        self.list_given(&mut review.given);
+        let mut renderer = Renderer::default();
         let steps = [
-            planner.readiness(review),
-            planner.files(false, review),
+            planner.readiness(),
+            planner.files(false, &mut renderer, review),
             planner.install(review),
-            planner.files(true, review),
+            planner.files(true, &mut renderer, review),
             planner.commands(review),
         ];
         Some(Plan { elevated: self.sudo && !target.is_root, steps: steps.concat() })
@@ -51,35 +59,16 @@ impl Flavour for Bootstrap {
     }
 }
 
-impl Bootstrap {
-    /// The arguments that a sensitive value can be in, and reach the output from.
-    fn list_given(&self, given: &mut Given) {
-        self.vars.iter().for_each(|vars| given.add_json(&vars.0));
-        let contents = self.file.iter().filter_map(|file| Some(&file.content.as_ref()?.0));
-        self.environment.values().chain(contents).for_each(|text| given.add_value(text));
-        given.add_commands(self.inline.iter().flatten());
-        if let Some(install) = &self.install {
-            given.add_commands(install.inline.iter().flatten());
-        }
-    }
-}
-
 struct Planner<'a> {
     arguments: &'a Bootstrap,
     target: &'a Target,
+    environment: Environment,
     interpreter: Interpreter,
     endings: LineEndings,
 }
 
 impl Planner<'_> {
     fn check_interpreter(&self, review: &mut Review) {
-        let Bootstrap { sudo, file, install, environment, inline, options, .. } = self.arguments;
-        let needs_shell = *sudo
-            || options.expect_reboot
-            || options.ready_command.is_some()
-            || inline.is_none()
-            || install.is_some()
-            || !(file.is_empty() && environment.is_empty() && options.secret_environment.is_empty());
         let is_for_windows = matches!(self.interpreter, Interpreter::PowerShell | Interpreter::Cmd);
         if self.interpreter != Interpreter::Raw
             && is_for_windows != (self.target.platform == Platform::Windows)
@@ -89,21 +78,18 @@ impl Planner<'_> {
                 format!("{} is not for a {} host", self.interpreter, self.target.platform),
             );
         }
-        if self.interpreter == Interpreter::Raw && needs_shell {
-            review.report(
-                "interpreter",
-                "raw runs only inline: no files, install, scripts, sudo, variables, ready_command or reboot",
-            );
+        if self.interpreter == Interpreter::Sh {
+            check::check_syntax(self.arguments, review);
         }
     }
 
-    fn readiness(&self, review: &mut Review) -> Vec<Step> {
+    fn readiness(&self) -> Vec<Step> {
         let command =
             |test: &String| self.command(self.inline(std::slice::from_ref(test)), ExitPolicy::default());
-        self.arguments.options.ready_steps(review, command)
+        self.arguments.options.ready_steps(command)
     }
 
-    fn files(&self, after_install: bool, review: &mut Review) -> Vec<Step> {
+    fn files(&self, after_install: bool, renderer: &mut Renderer, review: &mut Review) -> Vec<Step> {
         let no_vars = serde_json::json!({});
         let vars = self.arguments.vars.as_ref().map_or(&no_vars, |vars| &vars.0);
         let mut tree = Tree::default();
@@ -113,6 +99,7 @@ impl Planner<'_> {
                     block.for_platform(self.target.platform, review).add_to(
                         &mut tree,
                         vars,
+                        renderer,
                         self.endings,
                         review,
                     )
@@ -136,7 +123,11 @@ impl Planner<'_> {
             }
             None => install.inline.as_deref().map(|entries| self.inline(entries)),
         };
-        let policy = ExitPolicy { expect_reboot: install.expect_reboot, ..ExitPolicy::default() };
+        let policy = ExitPolicy {
+            expect_reboot: install.expect_reboot,
+            accept: Vec::new(),
+            ..self.arguments.options.exit_policy()
+        };
         let unless = install.unless.as_ref().map(|test| self.inline(std::slice::from_ref(test)));
         let command = Command { unless, ..self.command(script.unwrap_or_default(), policy) };
         self.arguments.options.install_steps("Install", command, self.target)
@@ -155,9 +146,6 @@ impl Planner<'_> {
             })
             .collect();
         labelled.extend(inline.iter().map(|entries| ("Run inline commands".into(), self.inline(entries))));
-        if options.expect_reboot && labelled.is_empty() && script.is_none() && scripts.is_none() {
-            review.report("expect_reboot", "needs inline, script or scripts");
-        }
 
         let last = labelled.len();
         let step = |(number, (label, script))| {
@@ -175,8 +163,6 @@ impl Planner<'_> {
     }
 
     fn command(&self, script: Script, policy: ExitPolicy) -> Command {
-        let given = self.arguments.environment.iter().map(|(name, value)| (name.0.clone(), value.clone()));
-        let environment = given.chain(self.target.secret_environment.clone()).collect();
-        Command { script, policy, environment, ..Command::default() }
+        Command { script, policy, environment: self.environment.clone(), ..Command::default() }
     }
 }

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 
 use super::arguments::{Action, ChefClient, VerifyMode, check_name};
 use super::profile::Profile;
-use crate::chef_server::vault::{Item, RESERVED_NAMES};
+use crate::chef_server::vault::Item;
 use crate::chef_server::{Identity, Server, ServerUrl, parse_private_key};
 use crate::local;
 use crate::schema::{Review, Scalar, Secret};
@@ -22,11 +22,19 @@ pub struct Access {
 }
 
 impl ChefClient {
+    pub(super) fn has_vaults(&self) -> bool {
+        self.vault_json.as_ref().is_some_and(|vaults| !vaults.0.is_empty())
+    }
+
+    /// Whether we talk to the server ourselves.
+    pub(super) fn needs_user(&self) -> bool {
+        let validates = self.validation_key.is_some() || self.validation_key_path.is_some();
+        self.action == Action::Deregister || self.has_vaults() || !(validates || self.skip_register)
+    }
+
     pub(super) fn access(&self, review: &mut Review) -> Option<Access> {
         let vaults = self.vault_json.clone().unwrap_or_default().0;
-        let validates = self.validation_key.is_some() || self.validation_key_path.is_some();
-        let needs_user =
-            self.action == Action::Deregister || !vaults.is_empty() || !(validates || self.skip_register);
+        let needs_user = self.needs_user();
         let has_user = self.user_name.is_some() && (self.user_key.is_some() || self.user_key_path.is_some());
         let needs_profile = self.profile.is_some() || self.server_url.is_none() || needs_user && !has_user;
         let profile = match needs_profile {
@@ -37,7 +45,7 @@ impl ChefClient {
         let trusted = self.trusted(self.server_url.is_none(), review);
         let validation_key = self.validation_key(review);
         let profile = profile?;
-        let user = needs_user.then(|| self.user(&profile, &vaults, review)).flatten();
+        let user = needs_user.then(|| self.user(&profile, review)).flatten();
         let url = match (&self.server_url, &profile.chef_server_url) {
             (Some(url), _) => Some(url.clone()),
             (None, Some(text)) => review.check("server_url", ServerUrl::parse(text)),
@@ -59,11 +67,7 @@ impl ChefClient {
         })
     }
 
-    fn user(&self, profile: &Profile, vaults: &[Item], review: &mut Review) -> Option<Identity> {
-        review.check("node_name", check_name(&self.node_name));
-        if !vaults.is_empty() && RESERVED_NAMES.contains(&self.node_name.as_str()) {
-            review.report("node_name", "is a word that chef-vault keeps for itself");
-        }
+    fn user(&self, profile: &Profile, review: &mut Review) -> Option<Identity> {
         let (argument, pem) =
             match key_text(["user_key", "user_key_path"], &self.user_key, &self.user_key_path) {
                 Some((argument, pem)) => (argument, pem.map(Some)),
@@ -92,12 +96,7 @@ impl ChefClient {
             &self.validation_key,
             &self.validation_key_path,
         )?;
-        let checked = pem.and_then(|pem| {
-            ensure!(!pem.trim().is_empty(), "is empty");
-            ensure!(!pem.contains("PUBLIC KEY"), "is a public key; give the private half");
-            ensure!(!pem.trim_end().ends_with(".pem"), "is a path, which goes in validation_key_path");
-            Ok(local::tidy_pem(&pem))
-        });
+        let checked = pem.and_then(|pem| check_validation_key(&pem).map(|()| local::tidy_pem(&pem)));
         review.check(argument, checked).inspect(|pem| review.conceal(pem))
     }
 
@@ -113,6 +112,13 @@ impl ChefClient {
         let read = |(argument, path): (String, &str)| review.check(&argument, read_certificates(path));
         listed.chain(inherited).filter_map(read).flatten().collect()
     }
+}
+
+pub fn check_validation_key(pem: &str) -> Result<()> {
+    ensure!(!pem.trim().is_empty(), "is empty");
+    ensure!(!pem.contains("PUBLIC KEY"), "is a public key; give the private half");
+    ensure!(!pem.trim_end().ends_with(".pem"), "is a path, which goes in validation_key_path");
+    Ok(())
 }
 
 /// A key that is given as text or as a path, with the name of the argument that gave it.

@@ -31,7 +31,7 @@ arguments! {
         validation_key_path: Option<String>,
         /// The host already has its `client.pem`.
         skip_register: bool,
-        /// Takes the name over from another machine. The node's data is kept.
+        /// Takes the name over from another machine. The node starts anew, from this block alone.
         recreate_client: bool,
         /// Vault items to grant, as JSON: each vault's name with one item or a list.
         vault_json: Option<VaultItems>,
@@ -45,7 +45,7 @@ arguments! {
         run_list: Option<Vec<String>>,
         /// The Chef environment. Ignored with a policy.
         environment: String = "_default",
-        /// Attributes for the first run, as an object.
+        /// The node's normal attributes, as an object.
         attributes: Option<Json>,
         /// The same, as JSON text.
         attributes_json: Option<JsonObject>,

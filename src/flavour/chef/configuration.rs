@@ -7,16 +7,15 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Map, Value, json};
 
 use super::access::Access;
-use super::arguments::{ChefClient, Product, check_name};
+use super::arguments::{ChefClient, Product};
 use super::host::Host;
 use super::install::conceal_password;
 use crate::chef_server::registration::Node;
 use crate::flavour::Target;
 use crate::output::LogFile;
-use crate::plan::{Audience, Command, Content, ExitPolicy, File, Step};
+use crate::plan::{Audience, Command, Content, Environment, ExitPolicy, File, Step};
 use crate::schema::{Json, Review, Secret};
 use crate::tls::{self, Certificate};
-use crate::transport::Platform;
 use crate::{local, os, template};
 
 const CLIENT_RB: &str = include_str!("../../../templates/chef/client.rb.hbs");
@@ -77,8 +76,9 @@ impl ChefClient {
             let group = review.check("policy_group", group.context("is required with a policy"));
             (name.unwrap_or_default().to_owned(), group.unwrap_or_default().to_owned())
         });
+        let mut attributes = self.attributes(review);
         let in_attributes =
-            self.attributes(review).remove("run_list").and_then(|list| serde_json::from_value(list).ok());
+            attributes.shift_remove("run_list").and_then(|list| serde_json::from_value(list).ok());
         let run_list = match uses_policy {
             true => Some(Vec::new()),
             false => review.check(
@@ -91,11 +91,12 @@ impl ChefClient {
             environment: if uses_policy { "_default".into() } else { self.environment.clone() },
             run_list: run_list.unwrap_or_default(),
             tags: without_blanks(&self.tags),
+            attributes,
             policy,
         }
     }
 
-    fn attributes(&self, review: &mut Review) -> Map<String, Value> {
+    pub(super) fn attributes(&self, review: &mut Review) -> Map<String, Value> {
         match &self.attributes {
             Some(Json(Value::Object(attributes))) => attributes.clone(),
             Some(_) => review
@@ -125,7 +126,7 @@ impl ChefClient {
     }
 
     /// For the installer and the client alike.
-    pub(super) fn environment(&self, target: &Target, review: &mut Review) -> Vec<(String, String)> {
+    pub(super) fn environment(&self, target: &Target, review: &mut Review) -> Environment {
         self.proxies().values().for_each(|url| conceal_password(url, review));
         let acceptance = self.chef_license.map(|acceptance| ("CHEF_LICENSE".into(), acceptance.to_string()));
         // Cinc's install script would take it for a sign to ask Chef's own service.
@@ -177,7 +178,6 @@ impl ChefClient {
             "disable_reporting": self.disable_reporting,
             "client_options": self.client_options,
         });
-        review.given.add_commands(&self.client_options);
         let client_rb =
             review.check("client_options", template::render(CLIENT_RB, &settings)).unwrap_or_default();
         let mut files = vec![
@@ -195,7 +195,6 @@ impl ChefClient {
 
     fn first_boot(&self, node: &Node, review: &mut Review) -> String {
         let mut attributes = self.attributes(review);
-        attributes.values().for_each(|value| review.given.add_json(value));
         match node.policy {
             // The client refuses a run list beside a policy.
             Some(_) => attributes.shift_remove("run_list"),
@@ -212,7 +211,7 @@ impl ChefClient {
         host: &Host,
         node: &Node,
         access: Option<&Access>,
-        environment: Vec<(String, String)>,
+        environment: Environment,
         review: &mut Review,
     ) -> Step {
         let mut arguments = vec!["-j".to_owned(), host.path("first-boot.json")];
@@ -220,11 +219,6 @@ impl ChefClient {
             (None, _) => arguments.extend(["-E".into(), self.environment.clone()]),
             (Some(_), Some(list)) => arguments.extend(["-n".into(), list.clone()]),
             (Some(_), None) => {}
-        }
-        if host.platform == Platform::Windows {
-            // The client is a batch file there, and cmd would read these as commands.
-            review.check("environment", check_name(&self.environment));
-            review.check("named_run_list", self.named_run_list.as_deref().map_or(Ok(()), check_name));
         }
         if self.chef_repo.is_some() {
             arguments.extend(["-z".into(), "-c".into(), host.path("client.rb")]);
@@ -259,6 +253,7 @@ impl ChefClient {
             policy.accept.extend([REBOOT_SCHEDULED, CLIENT_UPGRADED]);
         }
         policy.boilerplate = Some(BOILERPLATE);
+        policy.has_diagnosis = true;
         policy.announces_reboot = Some(REBOOT_SCHEDULED);
         policy.meanings = MEANINGS.iter().map(|(code, meaning)| (*code, (*meaning).to_owned())).collect();
         policy

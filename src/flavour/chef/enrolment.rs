@@ -166,9 +166,12 @@ impl Enrolment {
         if let Some(key) = self.key_on_host(session, records).await? {
             session.events.notice(format!("The host is {name} already, and keeps its key")).await;
             let client = Identity { name: name.clone(), key };
-            if records.node.as_ref().is_none_or(|saved| self.node.has_other_policy_than(saved)) {
+            let saved = records.node.as_ref();
+            let record = saved.map_or_else(|| self.node.new_record(), |saved| self.node.applied_to(saved));
+            if saved != Some(&record) {
+                self.follow_connection(session).await?;
                 let mut registrar = Registrar { server: &mut self.access.server, user, name: &name };
-                session.stop.guard(registrar.save_node(&client, &self.node, records.node.as_ref())).await?;
+                session.stop.guard(registrar.save_node(&client, record, saved)).await?;
             }
             self.set_up(session).await?;
             return Ok(client.key.to_public_key());
@@ -229,7 +232,7 @@ impl Enrolment {
             Some(_) => registrar.replace_key(&client.key.to_public_key()).await?,
             None => registrar.create_client(&client.key.to_public_key()).await?,
         }
-        registrar.save_node(client, &self.node, records.node.as_ref()).await
+        registrar.save_node(client, self.node.new_record(), records.node.as_ref()).await
     }
 
     /// The host's own key, if it is the one that the server knows under our name.

@@ -3,7 +3,6 @@
 use std::io::Read;
 
 use anyhow::{Context, Result, ensure};
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::{Digest, Sha256};
 use url::Url;
 
@@ -11,7 +10,8 @@ use super::arguments::{ChefClient, Product, Sha256Hex};
 use super::host::Host;
 use crate::flavour::Target;
 use crate::local;
-use crate::plan::{Command, Content, Step};
+use crate::output::passwords_in_url;
+use crate::plan::{Command, Content, Environment, ExitPolicy, Step};
 use crate::schema::{Review, Secret};
 use crate::transport::Platform;
 
@@ -27,7 +27,7 @@ impl ChefClient {
     pub(super) fn install_steps(
         &self,
         host: &Host,
-        environment: &[(String, String)],
+        environment: &Environment,
         target: &Target,
         review: &mut Review,
     ) -> Vec<Step> {
@@ -67,7 +67,8 @@ impl ChefClient {
         let command = Command {
             script,
             unless: Some(host.has_client()),
-            environment: environment.to_vec(),
+            environment: environment.clone(),
+            policy: ExitPolicy { has_diagnosis: true, ..ExitPolicy::default() },
             attachments,
             ..Command::default()
         };
@@ -98,7 +99,7 @@ impl ChefClient {
 
     fn local_package(&self, path: &str) -> Result<Content> {
         let path = local::expand(path);
-        let size = local::readable_file(&path)?.len();
+        let metadata = local::readable_file(&path)?;
         if let Some(Sha256Hex(expected)) = &self.package_sha256 {
             let (mut file, mut hash, mut buffer) =
                 (std::fs::File::open(&path)?, Sha256::new(), vec![0; 1 << 18]);
@@ -108,11 +109,11 @@ impl ChefClient {
             let actual = hex::encode(hash.finalize());
             ensure!(actual == *expected, "has the SHA-256 {actual}, but package_sha256 is {expected}");
         }
-        Ok(Content::local(path, size))
+        Ok(Content::local(path, &metadata))
     }
 }
 
-fn parse_download_url(text: &str) -> Result<Url> {
+pub(super) fn parse_download_url(text: &str) -> Result<Url> {
     let url =
         Url::parse(text.trim()).ok().filter(|url| ["http", "https", "ftp", "file"].contains(&url.scheme()));
     url.context("is not an http, https, ftp or file URL")
@@ -129,15 +130,7 @@ fn without_secrets(mut url: Url, review: &mut Review) -> String {
 
 /// Masks the password in a URL, in each spelling in which a program may print it.
 pub(super) fn conceal_password(url: &str, review: &mut Review) {
-    let rest = url.split_once("://").map_or(url, |(_, rest)| rest);
-    // By hand, because people leave out the scheme and do not escape `@`.
-    if let Some((login, _)) = rest.split('?').next().and_then(|rest| rest.rsplit_once('@')) {
-        // With no password, the user's name is a token.
-        let (user, password) = login.split_once(':').unwrap_or((login, ""));
-        let password = if password.is_empty() { user } else { password };
-        let decoded = percent_decode_str(password).decode_utf8_lossy();
-        review.conceal(password);
-        review.conceal(&decoded);
-        review.conceal(&utf8_percent_encode(&decoded, NON_ALPHANUMERIC).to_string());
+    for password in passwords_in_url(url) {
+        review.conceal(&password);
     }
 }

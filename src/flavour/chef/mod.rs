@@ -2,6 +2,7 @@
 
 mod access;
 mod arguments;
+mod check;
 mod configuration;
 mod deregistration;
 mod enrolment;
@@ -21,7 +22,7 @@ use host::Host;
 use repository::Repository;
 use steps::Steps;
 
-use super::{Flavour, RunOptions, Target};
+use super::{Flavour, RunOptions, Target, scripts};
 use crate::engine::Session;
 use crate::plan::{Command, Folder, Step, Tree};
 use crate::schema::Review;
@@ -53,6 +54,10 @@ impl Flavour for ChefClient {
         })
     }
 
+    fn check(&self, review: &mut Review) {
+        check::check(self, review);
+    }
+
     fn prepare(&self, target: &Target, review: &mut Review) -> Option<Job> {
         if self.action == Action::Deregister {
             let access = self.access(review)?;
@@ -71,7 +76,7 @@ impl Flavour for ChefClient {
         let node = self.node(repository.as_ref().and_then(|repository| repository.policy.as_deref()), review);
         let environment = self.environment(target, review);
 
-        let folder = Folder { path: host.folder().into(), owner: None, is_private: true };
+        let folder = Folder { path: host.folder().into(), owner: None, mode: None, is_private: true };
         let mut files =
             Tree { folders: vec![folder], files: self.files(&host, &node, access.as_ref(), review) };
         let trusted =
@@ -84,9 +89,13 @@ impl Flavour for ChefClient {
                 Step::place("Upload the repository", tree),
             ]
         });
+        match target.platform {
+            Platform::Unix => check::check_ready_command(self, scripts::check_syntax, review),
+            Platform::Windows => check::check_for_windows(self, review),
+        }
         let steps = Steps {
             elevated: !target.is_root && !self.prevent_sudo,
-            ready: self.options.ready_steps(review, |test| Command {
+            ready: self.options.ready_steps(|test| Command {
                 script: host.user_command(test),
                 environment: environment.clone(),
                 ..Command::default()

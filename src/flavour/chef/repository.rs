@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::flavour::bootstrap::add_local;
 use crate::local;
-use crate::plan::{Access, Tree};
+use crate::plan::{Access, Folder, Tree};
 
 /// Only what the client reads is uploaded: a repository's `.chef` folder holds its owner's keys.
 const FOLDERS: [&str; 7] =
@@ -36,7 +36,7 @@ impl Repository {
             add_local(
                 &root.join(folder),
                 &format!("{destination}/{folder}"),
-                None,
+                &Folder::default(),
                 |_| access.clone(),
                 is_wanted,
                 &mut tree,

@@ -1,0 +1,84 @@
+//! The mistakes that show in the arguments of `chef-client` alone, some of which may be unknown.
+
+use anyhow::Result;
+
+use super::access::check_validation_key;
+use super::arguments::{Action, ChefClient, OsType, check_name};
+use super::install::parse_download_url;
+use crate::chef_server::parse_private_key;
+use crate::chef_server::vault::RESERVED_NAMES;
+use crate::flavour::scripts::{self, Interpreter, LineEndings};
+use crate::plan::Script;
+use crate::schema::{Review, Secret};
+
+/// The arguments that decide whether a user talks to the server.
+const IDENTITY: [&str; 6] =
+    ["action", "vault_json", "validation_key", "validation_key_path", "skip_register", "chef_repo"];
+
+pub fn check(arguments: &ChefClient, review: &mut Review) {
+    arguments.options.check(review);
+    check_identity(arguments, review);
+    if arguments.action != Action::Bootstrap || !review.are_known(&["action"]) {
+        return;
+    }
+    check_node(arguments, review);
+    if !arguments.skip_install && review.are_known(&["skip_install"]) {
+        for (name, url) in
+            [("installer_url", &arguments.installer_url), ("package_url", &arguments.package_url)]
+        {
+            review.check(name, url.as_deref().map(parse_download_url).transpose());
+        }
+    }
+    match arguments.os_type {
+        Some(OsType::Windows) => check_for_windows(arguments, review),
+        Some(OsType::Linux) => check_ready_command(arguments, scripts::check_syntax, review),
+        None => check_ready_command(arguments, scripts::check_quotes, review),
+    }
+}
+
+fn check_identity(arguments: &ChefClient, review: &mut Review) {
+    if let Some(Secret(pem)) = &arguments.validation_key {
+        review.check("validation_key", check_validation_key(pem));
+    }
+    let is_local = arguments.chef_repo.is_some() && arguments.action == Action::Bootstrap;
+    if !arguments.needs_user() || is_local || !review.are_known(&IDENTITY) {
+        return;
+    }
+    if review.are_known(&["node_name"]) {
+        review.check("node_name", check_name(&arguments.node_name));
+    }
+    if arguments.has_vaults() && RESERVED_NAMES.contains(&arguments.node_name.as_str()) {
+        review.report("node_name", "is a word that chef-vault keeps for itself");
+    }
+    review.check("user_name", arguments.user_name.as_deref().map_or(Ok(()), check_name));
+    if let Some(Secret(pem)) = &arguments.user_key {
+        review.check("user_key", parse_private_key(pem));
+    }
+}
+
+fn check_node(arguments: &ChefClient, review: &mut Review) {
+    let attributes = arguments.attributes(review);
+    let lacks_run_list = arguments.attributes.is_some() && !attributes.contains_key("run_list");
+    let are_attributes_known = lacks_run_list || review.are_known(&["attributes", "attributes_json"]);
+    // A repository may be an export, which brings its own policy.
+    let deciding = ["chef_repo", "run_list", "use_policyfile", "policy_name", "policy_group"];
+    if arguments.chef_repo.is_none() && are_attributes_known && review.are_known(&deciding) {
+        arguments.node(None, review);
+    }
+}
+
+/// The client is a batch file there, and cmd would read other characters as commands.
+pub fn check_for_windows(arguments: &ChefClient, review: &mut Review) {
+    if arguments.options.pty {
+        review.report("pty", "is not available on Windows");
+    }
+    if review.are_known(&["environment"]) {
+        review.check("environment", check_name(&arguments.environment));
+    }
+    review.check("named_run_list", arguments.named_run_list.as_deref().map_or(Ok(()), check_name));
+}
+
+pub fn check_ready_command(arguments: &ChefClient, check: fn(&Script) -> Result<()>, review: &mut Review) {
+    let entries = arguments.options.ready_command.as_slice();
+    review.check("ready_command", check(&scripts::from_inline(entries, Interpreter::Sh, LineEndings::Unix)));
+}
