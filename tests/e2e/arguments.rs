@@ -12,25 +12,45 @@ fn every_local_problem_is_reported_at_once_before_connecting() {
     lab.write("broken.hbs", "{{#if a}}\n");
     lab.write("utf16.sh", b"\xff\xfee\0c\0h\0o\0");
     let arguments = r#"
-        file { ;; template = "missing.hbs" ;; destination = "/a" ;; }
-        file { ;; template = "broken.hbs" ;; destination = "/b" ;; }
-        file { ;; source = "absent" ;; destination = "/c" ;; }
-        file { ;; content = "x" ;; destination = "/${terraform_data.late.output}/" ;; mode = terraform_data.late.output ;; }
-        scripts = ["utf16.sh", "."] ;; secret_environment = ["NOT_SET"] ;; log_file = "id/log""#;
+        file {
+          template = "missing.hbs"
+          destination = "/a"
+        }
+        file {
+          template = "broken.hbs"
+          destination = "/b"
+        }
+        file {
+          source = "absent"
+          destination = "/c"
+        }
+        file {
+          content = "x"
+          destination = "/${terraform_data.late.output}/"
+          mode = terraform_data.late.output
+        }
+        scripts = ["utf16.sh", "."]
+        secret_environment = ["NOT_SET"]
+        log_file = "id/log""#;
     lab.write("late.tf", "resource \"terraform_data\" \"late\" {\ninput = \"rw\"\n}");
-    lab.bootstrap(&(lab.login("root") + r#"timeout = "soon" ;; host_key = "nonsense""#), arguments)
-        .fails()
-        .says(r#"file[0].template: missing.hbs: line 2: the variable "nmae" is not in vars"#)
-        .says("file[1].template: broken.hbs: line ")
-        .says("file[2].source: cannot read absent")
-        .says("file[3].destination: must name a file")
-        .says(r#"file[3].mode: "rw" is not an octal mode"#)
-        .says("scripts[0]: utf16.sh is a program or UTF-16 text")
-        .says("scripts[1]: . is not a regular file")
-        .says("secret_environment[0]: NOT_SET is not set")
-        .says("log_file: cannot write")
-        .says(r#"connection.timeout: "soon" is not a duration"#)
-        .says("connection.host_key: is not a public key");
+    lab.bootstrap(
+        &(lab.login("root")
+            + r#"timeout = "soon"
+        host_key = "nonsense""#),
+        arguments,
+    )
+    .fails()
+    .says(r#"file[0].template: missing.hbs: line 2: the variable "nmae" is not in vars"#)
+    .says("file[1].template: broken.hbs: line ")
+    .says("file[2].source: cannot read absent")
+    .says("file[3].destination: must name a file")
+    .says(r#"file[3].mode: "rw" is not an octal mode"#)
+    .says("scripts[0]: utf16.sh is a program or UTF-16 text")
+    .says("scripts[1]: . is not a regular file")
+    .says("secret_environment[0]: NOT_SET is not set")
+    .says("log_file: cannot write")
+    .says(r#"connection.timeout: "soon" is not a duration"#)
+    .says("connection.host_key: is not a public key");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
 }
@@ -40,8 +60,16 @@ fn validation_names_conflicting_and_missing_arguments() {
     let mut lab = Lab::new();
     for tool in Tool::ALL {
         lab.tool = tool;
-        let arguments = r#"inline = ["a"] ;; script = "b" ;; environment = { "A-B" = "c" } ;; run_timeout = "long"
-                           file { ;; destination = "/a" ;; } ;; install { ;; unless = "true" ;; }"#;
+        let arguments = r#"inline = ["a"]
+            script = "b"
+            environment = { "A-B" = "c" }
+            run_timeout = "long"
+            file {
+              destination = "/a"
+            }
+            install {
+              unless = "true"
+            }"#;
         lab.configure_one("bootstrap", &lab.login("root"), arguments);
         lab.start_terraform(&["validate", "-no-color"])
             .finish()
@@ -58,7 +86,11 @@ fn validation_names_conflicting_and_missing_arguments() {
 fn a_missing_connection_or_host_is_named() {
     let lab = Lab::new();
     lab.configure(
-        r#"provisioner "chef-client" { ;; node_name = "a" ;; validation_key_path = "absent.pem" ;; run_list = self.output ;; }"#,
+        r#"provisioner "chef-client" {
+              node_name = "a"
+              validation_key_path = "absent.pem"
+              run_list = self.output
+            }"#,
     );
     lab.apply(&[])
         .fails()
@@ -115,8 +147,18 @@ fn every_argument_may_be_unknown_at_validation() {
 fn a_file_that_the_same_apply_creates_can_be_uploaded() {
     let (lab, host) = Lab::with_host();
     lab.configure(&format!(
-        r#"connection {{ ;; {} }} ;; provisioner "local-exec" {{ command = "echo made >made" }}
-           provisioner "bootstrap" {{ ;; dynamic "file" {{ ;; for_each = [self.id] ;; content {{ ;; source = "made" ;; destination = "/srv/made" ;; }} ;; }} ;; }}"#,
+        r#"connection {{
+              {} }}
+              provisioner "local-exec" {{ command = "echo made >made" }}
+              provisioner "bootstrap" {{
+                dynamic "file" {{
+                  for_each = [self.id]
+                  content {{
+                    source = "made"
+                    destination = "/srv/made"
+                  }}
+                }}
+              }}"#,
         lab.login("root")
     ));
     lab.apply(&[]).succeeds();
@@ -138,7 +180,15 @@ fn input_past_a_limit_is_refused_with_the_limit() {
     std::fs::create_dir(lab.path("loop")).unwrap();
     std::os::unix::fs::symlink(".", lab.path("loop/self")).unwrap();
     crate::lab::run(lab.command("mkfifo").arg("pipe"));
-    let arguments = r#"script = "huge" ;; file { ;; source = "loop" ;; destination = "/a" ;; } ;; file { ;; source = "pipe" ;; destination = "/a" ;; }"#;
+    let arguments = r#"script = "huge"
+        file {
+          source = "loop"
+          destination = "/a"
+        }
+        file {
+          source = "pipe"
+          destination = "/a"
+        }"#;
     lab.bootstrap(&lab.login("root"), arguments)
         .fails()
         .says("script: huge is larger than the limit of 64.0 MiB")

@@ -22,7 +22,7 @@ pub fn package(host: &Host, product: &str, version: &str) -> (Vec<u8>, String) {
 }
 
 fn apply(lab: &Lab, more: &str) -> Outcome {
-    lab.chef(&lab.login("deploy"), &format!("{NODE} skip_register = true ;; {more}"))
+    lab.chef(&lab.login("deploy"), &format!("{NODE} skip_register = true\n{more}"))
 }
 
 #[test]
@@ -40,13 +40,23 @@ fn chefs_own_install_script_installs_a_real_package_from_a_mirror() {
         _ => Response::Status(404, Vec::new()),
     });
     let with =
-        |more: &str| apply(&lab, &format!("installer_url = \"{}\" ;; {more}", mirror.url("/install.sh")));
+        |more: &str| apply(&lab, &format!("installer_url = \"{}\"\n{more}", mirror.url("/install.sh")));
 
     with(r#"version = "18.4""#).fails().says("The install script failed");
-    with(r#"version = "17" ;; channel = "current""#).fails().says("is version 18.4.2, not 17");
+    with(
+        r#"version = "17"
+        channel = "current""#,
+    )
+    .fails()
+    .says("is version 18.4.2, not 17");
     assert_eq!(host.chef_runs(), 0);
     host.sh("dpkg --purge chef");
-    with(r#"version = "18.4" ;; channel = "current""#).succeeds().says("Setting up chef (18.4.2)");
+    with(
+        r#"version = "18.4"
+        channel = "current""#,
+    )
+    .succeeds()
+    .says("Setting up chef (18.4.2)");
     assert!(
         mirror
             .requests()
@@ -101,7 +111,7 @@ fn a_licence_id_reaches_the_download_and_no_output_and_its_lack_is_explained() {
         true => ok(script.clone()),
         false => ok("<html>Licence required</html>"),
     });
-    let url = format!("installer_url = \"{}\" ;; ", mirror.url("/install.sh"));
+    let url = format!("installer_url = \"{}\"\n", mirror.url("/install.sh"));
     apply(&lab, &url).fails().says("set license_id");
     for downloader in ["curl", "wget"] {
         apply(&lab, &format!("{url} license_id = \"MARKER-1\""))
@@ -121,13 +131,14 @@ fn a_package_is_downloaded_or_uploaded_and_checked() {
     let mirror = Web::new(move |_| ok(deb.clone()));
     let wrong = format!("package_sha256 = \"{}\"", "0".repeat(64));
     let (url, path) = (
-        format!("product = \"cinc\" ;; package_url = \"{}\"", mirror.url("/get?v=1")),
-        r#"product = "cinc" ;; package_path = "cinc.deb""#,
+        format!("product = \"cinc\"\npackage_url = \"{}\"", mirror.url("/get?v=1")),
+        r#"product = "cinc"
+            package_path = "cinc.deb""#,
     );
 
     apply(&lab, &url).fails().says("package_url: needs package_sha256");
-    apply(&lab, &format!("{url} ;; {wrong}")).fails().says(&format!("SHA-256 is {hash}"));
-    apply(&lab, &format!("{path} ;; {wrong}"))
+    apply(&lab, &format!("{url}\n{wrong}")).fails().says(&format!("SHA-256 is {hash}"));
+    apply(&lab, &format!("{path}\n{wrong}"))
         .fails()
         .says(&format!("package_path: has the SHA-256 {hash}"))
         .never_says("Connecting");
@@ -136,7 +147,9 @@ fn a_package_is_downloaded_or_uploaded_and_checked() {
         apply(
             &lab,
             &format!(
-                "{source} ;; license_id = \"left-over\" ;; package_sha256 = \"{}\"",
+                "{source}
+                    license_id = \"left-over\"
+                    package_sha256 = \"{}\"",
                 hash.to_uppercase()
             ),
         )
@@ -148,8 +161,7 @@ fn a_package_is_downloaded_or_uploaded_and_checked() {
     assert_eq!(host.chef_settings("/etc/cinc/client.rb")["client_key"], "/etc/cinc/client.pem");
 
     let relay = Relay::with_round_trip(SSH_PORT, 0);
-    lab.chef(&lab.login_at("deploy", relay.port), &format!("{NODE} skip_register = true ;; {path}"))
-        .succeeds();
+    lab.chef(&lab.login_at("deploy", relay.port), &format!("{NODE} skip_register = true\n{path}")).succeeds();
     assert!(relay.counts.bytes_up.load(SeqCst) < 100_000, "an installed client needs no upload");
 }
 
@@ -167,13 +179,14 @@ fn the_client_is_found_wherever_its_package_put_it() {
     for (run, (arguments, client)) in (1..).zip([
         (r#"product = "chef-ice""#, released("19.10.1", "20261201000000") + "/chef-client"),
         (
-            r#"product = "chef-ice" ;; version = "19.9""#,
+            r#"product = "chef-ice"
+                version = "19.9""#,
             released("19.9.0", "20260601000000") + "/chef-client",
         ),
         ("", "/opt/chef/bin/chef-client".into()),
         (r#"client_path = "/srv/odd place/chef""#, "/srv/odd place/chef".into()),
     ]) {
-        apply(&lab, &format!("installer_url = \"http://unused.lab.invalid\" ;; {arguments}")).succeeds();
+        apply(&lab, &format!("installer_url = \"http://unused.lab.invalid\"\n{arguments}")).succeeds();
         assert!(
             host.chef_arguments(run).starts_with(&format!("{client} -j")),
             "{}",

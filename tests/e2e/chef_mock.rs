@@ -80,14 +80,21 @@ fn setting() -> (Lab, Host, Web, Arc<Mutex<Store>>) {
 fn as_user(server: &Web, user: &str, more: &str) -> String {
     let url = server.url("//organizations/acme/");
     format!(
-        r#"node_name = "web-1" ;; server_url = "{url}" ;; user_name = "{user}" ;; user_key = file("user.pem") ;; {more}"#
+        r#"node_name = "web-1"
+            server_url = "{url}"
+            user_name = "{user}"
+            user_key = file("user.pem")
+            {more}"#
     )
 }
 
 #[test]
 fn the_client_creates_its_node_with_its_policy_and_chefs_own_library_verifies_every_signature() {
     let (lab, host, server, store) = setting();
-    let policy = r#"policy_name = "app" ;; policy_group = "prod" ;; named_run_list = "first" ;; environment = "ignored""#;
+    let policy = r#"policy_name = "app"
+        policy_group = "prod"
+        named_run_list = "first"
+        environment = "ignored""#;
     lab.chef(&lab.login("root"), &as_user(&server, "admin", policy)).succeeds();
     lab.chef(&lab.login("root"), &as_user(&server, "admin", policy)).succeeds().says("keeps its key");
     let (creator, node) = store.lock().unwrap().records["nodes/web-1"].clone();
@@ -120,7 +127,7 @@ fn the_client_creates_its_node_with_its_policy_and_chefs_own_library_verifies_ev
 #[test]
 fn recreating_without_permission_destroys_nothing_and_with_it_the_client_owns_the_node() {
     let (lab, host, server, store) = setting();
-    let recreate = "run_list = [] ;; recreate_client = true";
+    let recreate = "run_list = []\nrecreate_client = true";
     lab.chef(&lab.login("root"), &as_user(&server, "admin", recreate)).succeeds();
     host.sh("rm -r /etc/chef");
     let old_node =
@@ -235,7 +242,12 @@ fn a_vault_grant_that_a_rival_overwrites_is_made_again() {
     });
     lab.chef(
         &lab.login("root"),
-        &as_user(&server, "admin", r#"run_list = [] ;; vault_json = "{\"db\":\"main\"}""#),
+        &as_user(
+            &server,
+            "admin",
+            r#"run_list = []
+            vault_json = "{\"db\":\"main\"}""#,
+        ),
     )
     .succeeds();
     assert_eq!(store.lock().unwrap().records["data/db/main_keys"].1["clients"], json!(["rival", "web-1"]));

@@ -6,9 +6,12 @@ use crate::files::AWKWARD;
 use crate::lab::web::{Response, Web, ok};
 use crate::lab::{Lab, chef, hcl, wait_until};
 
-pub const NODE: &str =
-    r#"node_name = "web-1" ;; server_url = "https://chef.lab.invalid" ;; run_list = ["app"] ;; "#;
-pub const VALIDATOR: &str = r#"validation_key = "the validator's key" ;; "#;
+pub const NODE: &str = r#"node_name = "web-1"
+        server_url = "https://chef.lab.invalid"
+        run_list = ["app"]
+"#;
+pub const VALIDATOR: &str = r#"validation_key = "the validator's key"
+"#;
 
 #[test]
 fn users_text_stays_text_in_ruby_json_shell_and_the_logs_name() {
@@ -16,10 +19,17 @@ fn users_text_stays_text_in_ruby_json_shell_and_the_logs_name() {
     host.install_chef();
     let text = hcl(AWKWARD);
     let arguments = format!(
-        r#"node_name = {text} ;; environment = {text} ;; validation_client_name = {text} ;; run_list = [{text}]
-           http_proxy = {text} ;; no_proxy = [{text}, "b"] ;; ssl_verify_mode = "verify_none" ;; log_to_file = true
-           server_url = "https://chef.lab.invalid/#{{x}}'/" ;; {VALIDATOR}
-           attributes = {{ ({text}) = {text}, id = 123456789012345678901234567890 }}"#
+        r#"node_name = {text}
+            environment = {text}
+            validation_client_name = {text}
+            run_list = [{text}]
+            http_proxy = {text}
+            no_proxy = [{text}, "b"]
+            ssl_verify_mode = "verify_none"
+            log_to_file = true
+            server_url = "https://chef.lab.invalid/#{{x}}'/"
+            {VALIDATOR}
+            attributes = {{ ({text}) = {text}, id = 123456789012345678901234567890 }}"#
     );
     lab.chef(&lab.login("deploy"), &arguments).succeeds();
 
@@ -46,7 +56,7 @@ fn the_validation_key_is_removed_after_a_failure_and_an_interrupt() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     host.write("/srv/exits", "1\n");
-    let arguments = format!("{NODE}{VALIDATOR} log_to_file = true ;; error_output = \"full\"");
+    let arguments = format!("{NODE}{VALIDATOR} log_to_file = true\nerror_output = \"full\"");
     lab.chef(&lab.login("deploy"), &arguments)
         .fails()
         .says(r#""Run chef-client" failed with exit code 1"#)
@@ -69,7 +79,7 @@ fn the_clients_closing_words_do_not_push_the_cause_out_of_the_error() {
     let closing = "  System Info:\n  ------------\n  chef_version=18\nRunning handlers:\n[0] FATAL: Stacktrace dumped to a\n";
     host.write("/srv/said", format!("Missing Cookbooks:\n* app\n{}[0] FATAL: 412\n", closing.repeat(5)));
     host.write("/srv/hook", "cat /srv/said; exit 1");
-    lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR} log_to_file = true ;; error_output = \"full\""))
+    lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR} log_to_file = true\nerror_output = \"full\""))
         .fails()
         .says("Last output: Converging Missing Cookbooks: * app [0] FATAL: 412");
     assert!(lab.read("logfiles/web-1").contains(closing));
@@ -80,9 +90,15 @@ fn on_a_terminal_the_client_is_kept_from_asking_about_its_licence() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     host.write("/srv/hook", "echo \"licence: $CHEF_LICENSE.\"");
-    for (more, value) in
-        [("", ""), ("pty = true", "not-accepted"), (r#"pty = true ;; chef_license = "accept""#, "accept")]
-    {
+    for (more, value) in [
+        ("", ""),
+        ("pty = true", "not-accepted"),
+        (
+            r#"pty = true
+            chef_license = "accept""#,
+            "accept",
+        ),
+    ] {
         lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR}{more}"))
             .succeeds()
             .says(&format!("licence: {value}."));
@@ -96,7 +112,7 @@ fn installing_is_skipped_only_for_the_wanted_version() {
     let apply = |more: &str| {
         lab.chef(
             &lab.login("root"),
-            &format!("{NODE}{VALIDATOR} installer_url = \"{}\" ;; {more}", installer.url("/install.sh")),
+            &format!("{NODE}{VALIDATOR} installer_url = \"{}\"\n{more}", installer.url("/install.sh")),
         )
     };
     apply("skip_install = true").fails().says("There is no chef-client on the host");
@@ -104,7 +120,11 @@ fn installing_is_skipped_only_for_the_wanted_version() {
     for present in ["", r#"version = "18""#, r#"version = "18.4.2-1""#, r#"version = "latest""#] {
         apply(present).succeeds().says("Install chef-client: not needed");
     }
-    apply(r#"version = "18.4.20" ;; channel = "current""#).succeeds();
+    apply(
+        r#"version = "18.4.20"
+        channel = "current""#,
+    )
+    .succeeds();
     assert_eq!(host.read("/srv/installs"), "-P chef -c stable -v 18.4.2\n-P chef -c current -v 18.4.20\n");
 }
 
@@ -134,9 +154,11 @@ fn proxies_reach_the_download_the_installer_and_the_client_through_sudo() {
     let address = format!("http://user:p%40ssw0rd@127.0.0.1:{}", proxy.port);
     let apply = |url: &str, bypass: &str| {
         let proxies = format!(
-            r#"http_proxy = "{address}" ;; https_proxy = "{address}" ;; no_proxy = ["a.lab.invalid", "{bypass}"]"#
+            r#"http_proxy = "{address}"
+                https_proxy = "{address}"
+                no_proxy = ["a.lab.invalid", "{bypass}"]"#
         );
-        lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{url}\" ;; {proxies}"))
+        lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{url}\"\n{proxies}"))
     };
 
     apply("http://mirror.lab.invalid/install.sh", "b.lab.invalid")

@@ -76,7 +76,7 @@ fn another_machines_name_is_taken_only_with_recreate_client() {
     let mirror = Web::new(|_| Response::Status(404, Vec::new()));
     lab.chef(
         &lab.login("root"),
-        &format!("{recreate} version = \"99\" ;; installer_url = \"{}\"", mirror.url("/")),
+        &format!("{recreate} version = \"99\"\ninstaller_url = \"{}\"", mirror.url("/")),
     )
     .fails();
     lab.chef(&lab.login("plain"), &format!("{recreate} prevent_sudo = true"))
@@ -146,7 +146,7 @@ fn a_bootstrap_that_fails_before_the_key_is_delivered_leaves_nothing_on_the_serv
     lab.configure_one(
         "chef-client",
         &lab.login("root"),
-        &format!("{} version = \"99\" ;; installer_url = \"{}\"", registration("web-1"), mirror.url("/")),
+        &format!("{} version = \"99\"\ninstaller_url = \"{}\"", registration("web-1"), mirror.url("/")),
     );
     let running = lab.start_apply(&[]);
     crate::lab::wait_until("the installer runs", || host.exists("/srv/installing"));
@@ -275,7 +275,11 @@ fn a_server_that_only_the_host_can_reach_is_reached_through_it_with_tls_verified
     assert_eq!(server.ask(&format!("reads_vault?('db', 'main', 'web-1', {})", key_of(&host))), true);
 
     let proxy = Web::new(|_| Response::Tunnel(GOIARDI_PORT));
-    let bypass = format!(r#"https_proxy = "{}" ;; no_proxy = ["*.LAB.invalid"]"#, proxy.url(""));
+    let bypass = format!(
+        r#"https_proxy = "{}"
+        no_proxy = ["*.LAB.invalid"]"#,
+        proxy.url("")
+    );
     lab.chef(&lab.login("deploy"), &(at("chef.lab.invalid") + &bypass)).succeeds();
     assert!(proxy.requests().is_empty());
 
@@ -291,7 +295,7 @@ fn a_registration_through_the_host_is_undone_after_the_connection_is_lost() {
     host.sh("echo 127.0.0.1 chef.lab.invalid >>/etc/hosts");
     let mirror = Web::new(|_| crate::lab::web::ok(format!("{HOLD}; {DROP_SESSION}; sleep 600")));
     let arguments = registration("web-1").replace("localhost", "chef.lab.invalid");
-    let install = format!("version = \"99\" ;; installer_url = \"{}\"", mirror.url("/"));
+    let install = format!("version = \"99\"\ninstaller_url = \"{}\"", mirror.url("/"));
     lab.configure_one("chef-client", &lab.login("root"), &(arguments + &install));
     let mut running = lab.start_apply(&[]);
     release(&mut running, &host);
@@ -313,7 +317,14 @@ fn the_credentials_file_stands_in_for_the_server_and_the_user() {
     );
     lab.write(chef.join("credentials"), profiles.replace('\n', "\r\n"));
     let apply = |lab: &Lab, name: &str, more: &str| {
-        lab.chef(&lab.login("root"), &format!("node_name = \"{name}\" ;; run_list = [] ;; {more}"))
+        lab.chef(
+            &lab.login("root"),
+            &format!(
+                "node_name = \"{name}\"
+            run_list = []
+            {more}"
+            ),
+        )
     };
 
     apply(&lab, "a", "").succeeds();
@@ -347,8 +358,12 @@ fn the_host_never_sees_the_users_key_or_a_secret_that_others_can_read() {
     host.write("/srv/hook", "sleep 1");
     let installer = crate::lab::chef::installer();
     let arguments = format!(
-        r#"{} secret_key = "MARKER-bag" ;; license_id = "MARKER-licence" ;; https_proxy = "http://a:MARKER-proxy@proxy.lab.invalid"
-           vault_json = "{{\"db\":\"main\"}}" ;; attributes = {{ password = "MARKER-attribute" }} ;; installer_url = "{}""#,
+        r#"{} secret_key = "MARKER-bag"
+            license_id = "MARKER-licence"
+            https_proxy = "http://a:MARKER-proxy@proxy.lab.invalid"
+            vault_json = "{{\"db\":\"main\"}}"
+            attributes = {{ password = "MARKER-attribute" }}
+            installer_url = "{}""#,
         registration("web-1"),
         installer.url("/")
     );

@@ -24,12 +24,18 @@ pub fn tfboot(lab: &Lab, arguments: &str) -> Outcome {
 fn configure_fleet(lab: &Lab, count: usize) {
     lab.write("join.sh", include_str!("../fixtures/join.sh"));
     lab.configure(&format!(
-        r#"count = {count} ;; connection {{ ;; {} }}
-           provisioner "bootstrap" {{
-             environment = {{ N = count.index }} ;; script = "join.sh"
-             file {{ ;; content = "a" ;; destination = "app.conf" ;; }}
-             install {{ inline = ["echo Unpacking app", "sleep $((N % 3))"] }}
-           }}"#,
+        r#"count = {count}
+            connection {{
+              {} }}
+              provisioner "bootstrap" {{
+                environment = {{ N = count.index }}
+                script = "join.sh"
+                file {{
+                  content = "a"
+                  destination = "app.conf"
+                }}
+                install {{ inline = ["echo Unpacking app", "sleep $((N % 3))"] }}
+              }}"#,
         lab.login("root")
     ));
 }

@@ -7,7 +7,7 @@ pub fn apply_example(lab: &Lab, name: &str, user: &str, variables: &str) -> Outc
     lab.copy_example(name);
     let connection =
         lab.login_at(user, SSH_PORT).replace("private_key = file(\"id\")", "private_key_path = \"id\"");
-    lab.write("terraform.tfvars", connection + &variables.replace(";;", "\n"));
+    lab.write("terraform.tfvars", connection + &variables.replace("\n", "\n"));
     lab.apply(&[])
 }
 
@@ -62,8 +62,14 @@ fn chef_server_registers_and_joins_a_vault() {
     let (lab, host, server) = with_profile();
     host.install_chef();
     server.ask("create_vault('passwords', 'database', 'default')");
-    apply_example(&lab, "chef-server", "deploy", r#"license_id = "lab-licence" ;; chef_license = "accept""#)
-        .succeeds();
+    apply_example(
+        &lab,
+        "chef-server",
+        "deploy",
+        r#"license_id = "lab-licence"
+        chef_license = "accept""#,
+    )
+    .succeeds();
     assert_eq!(server.ask("api(:get, '/data/passwords/database_keys')['clients']")[0], "web-1");
 }
 
@@ -93,7 +99,7 @@ fn cinc_offline_installs_its_package() {
         &lab,
         "cinc-offline",
         "deploy",
-        &format!("package_path = \"cinc.deb\" ;; package_sha256 = \"{hash}\""),
+        &format!("package_path = \"cinc.deb\"\npackage_sha256 = \"{hash}\""),
     )
     .succeeds();
     assert!(host.exists("/srv/chef/1/etc/client.pem"));

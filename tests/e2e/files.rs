@@ -74,11 +74,29 @@ fn a_replaced_file_keeps_the_access_that_is_not_given() {
     std::fs::set_permissions(lab.path("tool/bin/run"), PermissionsExt::from_mode(0o700)).unwrap();
     symlink("run", lab.path("tool/bin/link")).unwrap();
     let arguments = [
-        file(r#"content = "new" ;; destination = "/srv/kept""#),
-        file(r#"content = "new" ;; destination = "/srv/remoded" ;; mode = "4750""#),
-        file(r#"content = "hidden" ;; destination = "/srv/secret" ;; secret = true"#),
-        file(r#"source = "tool/" ;; destination = "/srv" ;; owner = "ops:ops""#),
-        file(r#"source = "tool/bin/run" ;; destination = "/srv/into/""#),
+        file(
+            r#"content = "new"
+            destination = "/srv/kept""#,
+        ),
+        file(
+            r#"content = "new"
+            destination = "/srv/remoded"
+            mode = "4750""#,
+        ),
+        file(
+            r#"content = "hidden"
+            destination = "/srv/secret"
+            secret = true"#,
+        ),
+        file(
+            r#"source = "tool/"
+            destination = "/srv"
+            owner = "ops:ops""#,
+        ),
+        file(
+            r#"source = "tool/bin/run"
+            destination = "/srv/into/""#,
+        ),
     ];
     lab.bootstrap(&lab.login("deploy"), &format!("sudo = true\n{}", arguments.concat())).succeeds();
     assert_eq!(host.read("/srv/kept"), "new");
@@ -116,7 +134,10 @@ fn only_links_of_root_and_the_login_user_are_written_through() {
     lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds();
     assert_eq!(host.sh("cd /srv; readlink ours; cat real victim theirs beside"), "real\nnewold\nnewnew");
     host.sh("cd /srv; ln -s victim logins; chown -h deploy logins");
-    let arguments = file(r#"content = "through" ;; destination = "/srv/logins""#) + "sudo = true";
+    let arguments = file(
+        r#"content = "through"
+        destination = "/srv/logins""#,
+    ) + "sudo = true";
     lab.bootstrap(&lab.login("deploy"), &arguments).succeeds();
     assert_eq!(host.read("/srv/victim"), "through");
     assert_eq!(host.leftovers(), "");
@@ -128,23 +149,37 @@ fn a_file_that_cannot_be_placed_fails_with_the_cause_and_leaves_the_old_one() {
     host.sh("mkdir /srv/small; mount -t tmpfs -o size=64k small /srv/small; echo old >/srv/small/file");
     lab.write("large", noise(200_000, 2));
     for (user, arguments, cause) in [
-        ("root", r#"source = "large" ;; destination = "/srv/small/file""#, "No space left"),
         (
             "root",
-            r#"content = "x" ;; destination = "/srv/small/file" ;; owner = "nobody-here""#,
+            r#"source = "large"
+            destination = "/srv/small/file""#,
+            "No space left",
+        ),
+        (
+            "root",
+            r#"content = "x"
+                destination = "/srv/small/file"
+                owner = "nobody-here""#,
             "nobody-here",
         ),
         (
             "root",
-            r#"content = "x" ;; destination = "/srv/small""#,
+            r#"content = "x"
+                destination = "/srv/small""#,
             "/srv/small exists and is not a regular file",
         ),
         (
             "root",
-            r#"content = "x" ;; destination = "/dev/null""#,
+            r#"content = "x"
+                destination = "/dev/null""#,
             "/dev/null exists and is not a regular file",
         ),
-        ("plain", r#"content = "x" ;; destination = "/etc/new""#, "Permission denied"),
+        (
+            "plain",
+            r#"content = "x"
+            destination = "/etc/new""#,
+            "Permission denied",
+        ),
     ] {
         lab.bootstrap(&lab.login(user), &file(arguments))
             .fails()
@@ -161,9 +196,20 @@ fn data_behind_a_skipped_install_step_is_still_right() {
     lab.write("early", noise(3_000_001, 4));
     lab.write("late", noise(70_000, 5));
     let arguments = [
-        file(r#"source = "early" ;; destination = "/srv/early""#),
-        file(r#"source = "late" ;; destination = "/srv/late" ;; after_install = true"#),
-        r#"install { ;; unless = "true" ;; script = "install.sh" ;; }"#.into(),
+        file(
+            r#"source = "early"
+            destination = "/srv/early""#,
+        ),
+        file(
+            r#"source = "late"
+            destination = "/srv/late"
+            after_install = true"#,
+        ),
+        r#"install {
+              unless = "true"
+              script = "install.sh"
+            }"#
+        .into(),
     ];
     lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds();
     assert!(host.bytes("/srv/early") == noise(3_000_001, 4) && host.bytes("/srv/late") == noise(70_000, 5));
@@ -175,8 +221,15 @@ fn data_behind_a_skipped_wait_for_cloud_init_is_still_right() {
     // They use up the room for text inside the script, to the last byte.
     (0..128).for_each(|number| lab.write(format!("texts/{number}"), "x".repeat(64 << 10)));
     let arguments = [
-        file(r#"source = "texts" ;; destination = "/srv""#),
-        file(r#"content = "late" ;; destination = "/srv/late" ;; after_install = true"#),
+        file(
+            r#"source = "texts"
+            destination = "/srv""#,
+        ),
+        file(
+            r#"content = "late"
+            destination = "/srv/late"
+            after_install = true"#,
+        ),
         r#"install { inline = ["echo installed"] }"#.into(),
     ];
     assert_eq!(lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds().host_lines(), ["installed"]);
@@ -188,7 +241,10 @@ fn a_long_upload_shows_progress_and_the_file_appears_whole() {
     let (lab, host) = Lab::alone().and_host();
     lab.write("large", noise(12_000_000, 6));
     let relay = Relay::new(SSH_PORT, |_| Rules { bytes_per_second: Some(2_000_000), ..Rules::default() });
-    let arguments = file(r#"source = "large" ;; destination = "/srv/large""#) + r#"idle_timeout = "4s""#;
+    let arguments = file(
+        r#"source = "large"
+        destination = "/srv/large""#,
+    ) + r#"idle_timeout = "4s""#;
     let running = lab.start_bootstrap(&lab.login_at("root", relay.port), &arguments);
     wait_until("the file appears", || host.exists("/srv/large"));
     assert!(host.bytes("/srv/large") == noise(12_000_000, 6));
@@ -217,7 +273,10 @@ fn what_compresses_travels_compressed_unless_the_host_has_no_gzip() {
     let sent = |bytes: &[u8]| {
         lab.write("upload", bytes);
         let relay = Relay::new(SSH_PORT, |_| Rules::default());
-        let arguments = file(r#"source = "upload" ;; destination = "/srv/upload""#) + "sudo = true";
+        let arguments = file(
+            r#"source = "upload"
+            destination = "/srv/upload""#,
+        ) + "sudo = true";
         lab.bootstrap(&lab.login_at("deploy", relay.port), &arguments).succeeds();
         assert!(host.bytes("/srv/upload") == bytes && host.leftovers().is_empty());
         relay.counts.bytes_up.load(SeqCst)

@@ -27,14 +27,17 @@ fn a_daemon_neither_holds_the_step_nor_dies_with_it() {
         ("plain", ""),
         ("deploy", "sudo = true"),
         ("plain", "pty = true"),
-        ("deploy", "sudo = true ;; pty = true"),
+        ("deploy", "sudo = true\npty = true"),
     ]
     .iter()
     .enumerate()
     {
         let pty = if more.contains("pty") { "yes" } else { "" };
-        let arguments =
-            format!("{more} ;; environment = {{ N = {index}, PTY = \"{pty}\" }} ;; inline = [\"{daemon}\"]");
+        let arguments = format!(
+            "{more}
+                environment = {{ N = {index}, PTY = \"{pty}\" }}
+                inline = [\"{daemon}\"]"
+        );
         let outcome = lab.bootstrap(&lab.login(user), &arguments);
         assert_eq!(
             outcome.succeeds().count("A background process still holds the output"),
@@ -69,15 +72,21 @@ fn a_link_that_dies_silently_fails_within_a_minute() {
     lab.write("large", noise(40_000_000, 1));
     lab.configure(&format!(
         r#"count = 3
-           connection {{
-             host = "127.0.0.1" ;; private_key = file("id") ;; timeout = count.index == 2 ? 8 : 60
-             port = [{}, {SSH_PORT}, {}][count.index]
-             bastion_host = count.index == 1 ? "127.0.0.1" : null ;; bastion_port = {}
-           }}
-           provisioner "bootstrap" {{
-             file {{ ;; source = count.index == 2 ? "large" : "id.pub" ;; destination = "/srv/${{count.index}}" ;; }}
-             inline = ["echo started ${{count.index}}", "sleep 600"]
-           }}"#,
+            connection {{
+              host = "127.0.0.1"
+              private_key = file("id")
+              timeout = count.index == 2 ? 8 : 60
+              port = [{}, {SSH_PORT}, {}][count.index]
+              bastion_host = count.index == 1 ? "127.0.0.1" : null
+              bastion_port = {}
+            }}
+            provisioner "bootstrap" {{
+              file {{
+                source = count.index == 2 ? "large" : "id.pub"
+                destination = "/srv/${{count.index}}"
+              }}
+              inline = ["echo started ${{count.index}}", "sleep 600"]
+            }}"#,
         direct.port, uploading.port, bastion.port
     ));
     let mut running = lab.start_apply(&[]);
@@ -96,7 +105,7 @@ fn keepalives_carry_a_quiet_command_over_links_that_drop_idle_connections() {
     let rules = |_| Rules { idle_limit: Some(Duration::from_secs(5)), ..Rules::default() };
     let (bastion, target) = (Relay::new(SSH_PORT, rules), Relay::new(SSH_PORT, rules));
     let connection = lab.login_at("root", target.port)
-        + &format!("bastion_host = \"127.0.0.1\" ;; bastion_port = {}", bastion.port);
+        + &format!("bastion_host = \"127.0.0.1\"\nbastion_port = {}", bastion.port);
     lab.bootstrap(&connection, r#"inline = ["sleep 8"]"#).succeeds();
 }
 
@@ -106,9 +115,12 @@ fn nothing_can_wait_on_a_prompt_unless_a_terminal_is_asked_for() {
     let outcome = lab.bootstrap(&lab.login("root"), r#"inline = ["cat", "read answer || echo no input", "(read answer </dev/tty) 2>/dev/null || echo no terminal"]"#);
     assert_eq!(outcome.succeeds().host_lines(), ["no input", "no terminal"]);
 
-    let prompt = r#"pty = true ;; error_output = "full" ;; idle_timeout = 5 ;; inline = ["test -t 0 -a -t 1", "printf 'Continue? ' >/dev/tty", "read answer"]"#;
+    let prompt = r#"pty = true
+        error_output = "full"
+        idle_timeout = 5
+        inline = ["test -t 0 -a -t 1", "printf 'Continue? ' >/dev/tty", "read answer"]"#;
     for more in ["", "sudo = true"] {
-        lab.bootstrap(&lab.login("deploy"), &format!("{prompt} ;; {more}"))
+        lab.bootstrap(&lab.login("deploy"), &format!("{prompt}\n{more}"))
             .fails()
             .says("idle_timeout (5s)")
             .says("Last output: Continue?");
@@ -118,24 +130,38 @@ fn nothing_can_wait_on_a_prompt_unless_a_terminal_is_asked_for() {
 #[test]
 fn a_time_limit_stops_the_process_group_and_fails() {
     let (lab, host) = Lab::with_host();
-    let chatty = r#"inline = ["sleep 601 &", "while :; do echo tick; sleep 0.3; done"] ;; idle_timeout = 5"#;
+    let chatty = r#"inline = ["sleep 601 &", "while :; do echo tick; sleep 0.3; done"]
+        idle_timeout = 5"#;
     for (user, arguments, limit) in [
-        ("plain", format!("{chatty} ;; run_timeout = \"8s\""), "run_timeout (8s)"),
-        ("deploy", format!("{STUBBORN} ;; sudo = true ;; idle_timeout = 5"), "idle_timeout (5s)"),
+        ("plain", format!("{chatty}\nrun_timeout = \"8s\""), "run_timeout (8s)"),
         (
             "deploy",
-            r#"inline = ["sudo sh -c 'trap \"\" TERM; sleep 600'"] ;; run_timeout = 5"#.into(),
+            format!(
+                "{STUBBORN}
+            sudo = true
+            idle_timeout = 5"
+            ),
+            "idle_timeout (5s)",
+        ),
+        (
+            "deploy",
+            r#"inline = ["sudo sh -c 'trap \"\" TERM; sleep 600'"]
+                run_timeout = 5"#
+                .into(),
             "run_timeout (5s)",
         ),
         (
             "plain",
-            r#"inline = ["trap : TERM", "while :; do setsid -w sleep 600 || :; done"] ;; run_timeout = 5"#
+            r#"inline = ["trap : TERM", "while :; do setsid -w sleep 600 || :; done"]
+                run_timeout = 5"#
                 .into(),
             "run_timeout (5s)",
         ),
         (
             "root",
-            r#"inline = ["trap 'exit 0' TERM", "sleep 600 & wait"] ;; run_timeout = 5"#.into(),
+            r#"inline = ["trap 'exit 0' TERM", "sleep 600 & wait"]
+                run_timeout = 5"#
+                .into(),
             "run_timeout (5s)",
         ),
     ] {
@@ -150,8 +176,8 @@ fn a_time_limit_stops_the_process_group_and_fails() {
 #[test]
 fn ctrl_c_stops_a_command_and_taints_the_resource() {
     let (lab, host) = Lab::alone().and_host();
-    for (user, more) in [("plain", ""), ("deploy", "sudo = true"), ("deploy", "sudo = true ;; pty = true")] {
-        let running = lab.start_bootstrap(&lab.login(user), &format!("{STUBBORN} ;; {more}"));
+    for (user, more) in [("plain", ""), ("deploy", "sudo = true"), ("deploy", "sudo = true\npty = true")] {
+        let running = lab.start_bootstrap(&lab.login(user), &format!("{STUBBORN}\n{more}"));
         wait_until("the command runs", || host.is_running("sleep 600"));
         let interrupted = Instant::now();
         running.interrupt();
@@ -171,12 +197,17 @@ fn ctrl_c_ends_waiting_pausing_and_uploading() {
         (lab.login("nobody-here"), "", "Waiting: login refused"),
         (
             lab.login("root"),
-            r#"inline = ["exit 9"] ;; retry_on_exit_code = [9] ;; wait_for_retry = 600"#,
+            r#"inline = ["exit 9"]
+                retry_on_exit_code = [9]
+                wait_for_retry = 600"#,
             "running again",
         ),
         (
             lab.login_at("root", slow.port),
-            r#"file { ;; source = "large" ;; destination = "/srv/large" ;; }"#,
+            r#"file {
+                  source = "large"
+                  destination = "/srv/large"
+                }"#,
             "Uploading",
         ),
     ] {
@@ -193,7 +224,7 @@ fn ctrl_c_ends_waiting_pausing_and_uploading() {
 #[test]
 fn the_death_of_terraform_stops_the_host_and_the_plugin() {
     let (lab, host) = Lab::with_host();
-    let mut running = lab.start_bootstrap(&lab.login("deploy"), &format!("{STUBBORN} ;; sudo = true"));
+    let mut running = lab.start_bootstrap(&lab.login("deploy"), &format!("{STUBBORN}\nsudo = true"));
     wait_until("the command runs", || host.is_running("sleep 600"));
     let plugins = running.child.plugins();
     assert!(!plugins.is_empty());
@@ -207,7 +238,7 @@ fn the_death_of_terraform_stops_the_host_and_the_plugin() {
 #[test]
 fn a_stalled_handshake_is_retried_directly_and_behind_a_bastion() {
     let (lab, _host) = Lab::with_host();
-    for route in [String::new(), format!("bastion_host = \"127.0.0.1\" ;; bastion_port = {SSH_PORT}")] {
+    for route in [String::new(), format!("bastion_host = \"127.0.0.1\"\nbastion_port = {SSH_PORT}")] {
         let relay = Relay::new(SSH_PORT, |number| Rules { silent: number == 0, ..Rules::default() });
         lab.bootstrap(&(lab.login_at("root", relay.port) + &route), "")
             .succeeds()

@@ -7,7 +7,7 @@ fn fingerprint(host: &Host, path: &str) -> String {
 }
 
 fn pinned(lab: &Lab, key: &str) -> String {
-    lab.login("root") + &format!("timeout = 8 ;; host_key = {}", hcl(key))
+    lab.login("root") + &format!("timeout = 8\nhost_key = {}", hcl(key))
 }
 
 #[test]
@@ -65,7 +65,8 @@ fn an_unpinned_host_is_held_to_its_first_key() {
     let first = fingerprint(&host, "/etc/ssh/key.pub");
     let mut running = lab.start_bootstrap(
         &(lab.login("root") + "timeout = 20"),
-        r#"inline = ["true"] ;; expect_reboot = true"#,
+        r#"inline = ["true"]
+            expect_reboot = true"#,
     );
     running.wait_for("the host is to reboot");
     host.stop(SSH_PORT);

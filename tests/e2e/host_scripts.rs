@@ -25,7 +25,7 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
     let installer = chef::installer();
     lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{}\"", installer.url("/")))
         .succeeds();
-    lab.bootstrap(&lab.login("deploy"), &format!("{WHOLE_JOB} pty = true ;; ready_command = \"true\""))
+    lab.bootstrap(&lab.login("deploy"), &format!("{WHOLE_JOB} pty = true\nready_command = \"true\""))
         .succeeds();
 
     let mut scripts = Vec::new();

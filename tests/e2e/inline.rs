@@ -53,8 +53,7 @@ fn every_shell_gives_every_case_the_same_verdict() {
     let mut wrong = Vec::new();
     for shell in ["/bin/busybox sh", "/bin/mksh", "/bin/zsh", "/bin/bash --posix"] {
         let block = |(number, (script, _)): (usize, &(&str, &str))| {
-            let script = format!("#!{shell}\n{script}").replace(";;", ";\u{1};");
-            let arguments = inline(&[&script]).replace(";\\u0001;", ";\\u003b");
+            let arguments = inline(&[&format!("#!{shell}\n{script}")]);
             format!("provisioner \"bootstrap\" {{\non_failure = continue\n{arguments}}}\n{}", marker(number))
         };
         host.sh("rm -rf /root/*");

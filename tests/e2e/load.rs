@@ -21,11 +21,17 @@ fn with_a_tenth_of_the_links_cut_each_of_200_instances_is_right_or_says_why() {
         Rules { cut_after: (number % 10 == 3).then(|| random.usize(moment)), ..Rules::default() }
     });
     lab.configure(&format!(
-        r#"count = 200 ;; connection {{ ;; {} }}
-           provisioner "bootstrap" {{
-             sudo = true ;; file {{ ;; source = "data" ;; destination = "/srv/${{count.index}}/data" ;; }}
-             inline = ["echo run >>/srv/${{count.index}}/runs", "seq 10000", "sleep 0.2", "touch /srv/${{count.index}}/done"]
-           }}"#,
+        r#"count = 200
+            connection {{
+              {} }}
+              provisioner "bootstrap" {{
+                sudo = true
+                file {{
+                  source = "data"
+                  destination = "/srv/${{count.index}}/data"
+                }}
+                inline = ["echo run >>/srv/${{count.index}}/runs", "seq 10000", "sleep 0.2", "touch /srv/${{count.index}}/done"]
+              }}"#,
         lab.login_at("deploy", relay.port)
     ));
     let outcome = lab.apply(&["-parallelism=50"]);
@@ -51,7 +57,11 @@ fn with_a_tenth_of_the_links_cut_each_of_200_instances_is_right_or_says_why() {
 fn memory_stays_flat_for_a_2_gib_upload() {
     let (lab, host) = Lab::alone().and_host();
     std::fs::File::create(lab.path("large")).unwrap().set_len(2 * GIB + 1).unwrap();
-    let arguments = r#"file { ;; source = "large" ;; destination = "/srv/large" ;; } ;; inline = ["touch /srv/done; until [ -e /srv/go ]; do sleep 0.1; done"]"#;
+    let arguments = r#"file {
+          source = "large"
+          destination = "/srv/large"
+        }
+        inline = ["touch /srv/done; until [ -e /srv/go ]; do sleep 0.1; done"]"#;
     let running = lab.start_bootstrap(&lab.login("root"), arguments);
     wait_until("the upload is over", || host.exists("/srv/done"));
     let peak = running.child.plugin_peak_mib();
@@ -68,7 +78,10 @@ fn memory_stays_flat_for_2_gib_of_output_to_a_slow_reader() {
     lab.configure_one(
         "bootstrap",
         &lab.login("root"),
-        &format!(r#"idle_timeout = 4 ;; inline = ["{print}"]"#),
+        &format!(
+            r#"idle_timeout = 4
+            inline = ["{print}"]"#
+        ),
     );
     let mut command = lab.command(lab.tool.program());
     let mut terraform =

@@ -5,7 +5,13 @@ use std::process::Stdio;
 use crate::lab::{Daemon, Host, Lab, SSH_PORT, hcl, tool, wait_until};
 
 fn target(user: &str, more: &str) -> String {
-    format!("host = \"127.0.0.1\" ;; port = {SSH_PORT} ;; user = \"{user}\" ;; timeout = 20 ;; {more}")
+    format!(
+        "host = \"127.0.0.1\"
+        port = {SSH_PORT}
+        user = \"{user}\"
+        timeout = 20
+        {more}"
+    )
 }
 
 /// Starts an agent of the lab's own, which holds these keys.
@@ -31,7 +37,13 @@ fn log_in_with_each(lab: &Lab, keys: &[String], more: &str) {
     lab.write("keys.json", serde_json::to_string(keys).unwrap());
     let connection = target("root", r#"private_key = jsondecode(file("keys.json"))[count.index]"#);
     lab.configure(&format!(
-        "count = {} ;; connection {{ ;; {connection} ;; }} ;; provisioner \"bootstrap\" {{ ;; {more} ;; }}",
+        "count = {}
+            connection {{
+              {connection}
+            }}
+            provisioner \"bootstrap\" {{
+              {more}
+            }}",
         keys.len()
     ));
     lab.apply(&[]).succeeds();
@@ -108,8 +120,8 @@ fn passwords_work_by_either_method_and_as_a_second_factor() {
         (2204, "AuthenticationMethods password,publickey", "private_key = file(\"id\")"),
     ] {
         host.start_sshd(port, settings);
-        let connection = target("plain", &format!("password = \"pa ss'word\" ;; {key}"))
-            .replace("2201", &port.to_string());
+        let connection =
+            target("plain", &format!("password = \"pa ss'word\"\n{key}")).replace("2201", &port.to_string());
         lab.bootstrap(&connection, r#"inline = ["id -un"]"#).succeeds().says("plain").never_says("Waiting");
     }
     lab.bootstrap(&target("plain", ""), "").fails().says("set private_key or password").never_says("Waiting");
@@ -164,9 +176,10 @@ fn a_stale_agent_socket_matters_only_when_it_is_all_there_is() {
 fn the_agent_is_forwarded_only_when_asked() {
     let (mut lab, _host) = Lab::with_host();
     let _agent = start_agent(&mut lab, &["id"]);
-    let list = r#"sudo = true ;; inline = ["ssh-add -l"]"#;
+    let list = r#"sudo = true
+        inline = ["ssh-add -l"]"#;
     lab.bootstrap(&target("deploy", "agent = true"), list).fails().says("Could not open a connection");
-    lab.bootstrap(&target("deploy", ""), &format!("{list} ;; ssh {{ forward_agent = true }}"))
+    lab.bootstrap(&target("deploy", ""), &format!("{list}\nssh {{ forward_agent = true }}"))
         .succeeds()
         .says("id (ED25519)");
 }
@@ -186,7 +199,12 @@ fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
         );
         let certificate = lab.read(&format!("{key}-cert.pub"));
         std::fs::remove_file(lab.path(&format!("{key}-cert.pub"))).unwrap();
-        format!("bastion_host = \"127.0.0.1\" ;; certificate = {} ;; ", hcl(&certificate))
+        format!(
+            "bastion_host = \"127.0.0.1\"
+            certificate = {}
+",
+            hcl(&certificate)
+        )
     };
     for key in ["id", "rsa"] {
         lab.bootstrap(

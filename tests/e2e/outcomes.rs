@@ -43,8 +43,8 @@ fn inline_is_one_shell_that_stops_at_the_first_failure_and_names_it() {
     assert!(!host.exists("/srv/marker"));
 
     let fragments = r##""x=shared", "echo $x", "cat <<END", "in a", "document", "END", "echo 'two", "lines' \\", "joined &&", "echo on",
-        "case a in", "a) echo case; ;", "esac", "# comment", "", "[ -e /absent ] && echo never", "set +e", "(exit 4)", "echo $?""##;
-    let outcome = apply(&fragments.replace("; ;", ";\\u003b"));
+        "case a in", "a) echo case;;", "esac", "# comment", "", "[ -e /absent ] && echo never", "set +e", "(exit 4)", "echo $?""##;
+    let outcome = apply(fragments);
     assert_eq!(
         outcome.succeeds().host_lines(),
         ["shared", "in a", "document", "two", "lines joined", "on", "case", "4"]
@@ -89,7 +89,11 @@ fn an_upload_that_is_cut_is_sent_again_and_the_command_runs_once() {
         cut_after: (number < 2).then_some(5_000_000),
         ..Rules::default()
     });
-    let arguments = r#"file { ;; source = "large" ;; destination = "/srv/large" ;; } ;; inline = ["echo run >>/srv/runs"]"#;
+    let arguments = r#"file {
+          source = "large"
+          destination = "/srv/large"
+        }
+        inline = ["echo run >>/srv/runs"]"#;
     lab.bootstrap(&lab.login_at("root", relay.port), arguments)
         .succeeds()
         .says("Waiting: the connection was lost");
@@ -110,15 +114,21 @@ fn codes_are_accepted_or_retried_as_listed() {
         lab.bootstrap(
             &lab.login("root"),
             &format!(
-                r#"scripts = ["first.sh", "flaky.sh", "first.sh"] ;; wait_for_retry = "10ms" ;; {more}"#
+                r#"scripts = ["first.sh", "flaky.sh", "first.sh"]
+                    wait_for_retry = "10ms"
+                    {more}"#
             ),
         )
     };
-    apply("accept_exit_codes = [2] ;; retry_on_exit_code = [75]").succeeds().says("retry 2 of 3");
+    apply("accept_exit_codes = [2]\nretry_on_exit_code = [75]").succeeds().says("retry 2 of 3");
     assert_eq!(host.read("/srv/runs"), "first\nflaky\nflaky\nflaky\nfirst\n");
-    apply("accept_exit_codes = [2] ;; retry_on_exit_code = [75] ;; max_retries = 1")
-        .fails()
-        .says("exit code 75 after 2 runs");
+    apply(
+        "accept_exit_codes = [2]
+        retry_on_exit_code = [75]
+        max_retries = 1",
+    )
+    .fails()
+    .says("exit code 75 after 2 runs");
     apply("retry_on_exit_code = [75]").fails().says("exit code 2");
     assert_eq!(host.read("/srv/runs"), "first\n");
 }
@@ -127,10 +137,18 @@ fn codes_are_accepted_or_retried_as_listed() {
 fn a_run_goes_on_only_after_the_reboot() {
     let (lab, host) = Lab::with_host();
     let arguments = format!(
-        r#"sudo = true ;; expect_reboot = true
-           install {{ ;; expect_reboot = true ;; inline = ["echo install >>/srv/runs", "{HOLD}", "{DROP_SESSION}", "sleep 600"] ;; }}
-           file {{ ;; content = "late" ;; destination = "/srv/late" ;; after_install = true ;; }}
-           inline = ["cat /srv/late /proc/sys/kernel/random/boot_id >>/srv/runs"]"#
+        r#"sudo = true
+            expect_reboot = true
+            install {{
+              expect_reboot = true
+              inline = ["echo install >>/srv/runs", "{HOLD}", "{DROP_SESSION}", "sleep 600"]
+            }}
+            file {{
+              content = "late"
+              destination = "/srv/late"
+              after_install = true
+            }}
+            inline = ["cat /srv/late /proc/sys/kernel/random/boot_id >>/srv/runs"]"#
     );
     let mut running = lab.start_bootstrap(&lab.login("deploy"), &arguments);
     release(&mut running, &host);
@@ -151,7 +169,10 @@ fn a_reboot_that_does_not_come_is_a_failure() {
     let apply = |command| {
         lab.bootstrap(
             &(lab.login("root") + "timeout = 8"),
-            &format!(r#"expect_reboot = true ;; inline = ["{command}"]"#),
+            &format!(
+                r#"expect_reboot = true
+                inline = ["{command}"]"#
+            ),
         )
     };
     apply("true").fails().says("did not reboot within 8s");
@@ -161,7 +182,8 @@ fn a_reboot_that_does_not_come_is_a_failure() {
 #[test]
 fn a_reboot_that_keeps_later_commands_from_running_is_a_warning() {
     let (lab, host) = Lab::with_host();
-    let arguments = r#"expect_reboot = true ;; inline = ["echo new >/run/boot_id; kill $$", "true"]"#;
+    let arguments = r#"expect_reboot = true
+        inline = ["echo new >/run/boot_id; kill $$", "true"]"#;
     lab.bootstrap(&lab.login("root"), arguments).succeeds().says("after inline entry 1 did not run");
     assert_eq!(host.leftovers(), "");
 }
@@ -169,16 +191,26 @@ fn a_reboot_that_keeps_later_commands_from_running_is_a_warning() {
 #[test]
 fn no_reboot_is_awaited_after_an_install_step_that_was_skipped() {
     let (lab, _host) = Lab::with_host();
-    let install = r#"install { ;; unless = "true" ;; inline = ["false"] ;; expect_reboot = true ;; }"#;
-    lab.bootstrap(&(lab.login("root") + "timeout = 8"), &format!(r#"{install} ;; inline = ["echo on"]"#))
-        .succeeds()
-        .never_says("to reboot");
+    let install = r#"install {
+          unless = "true"
+          inline = ["false"]
+          expect_reboot = true
+        }"#;
+    lab.bootstrap(
+        &(lab.login("root") + "timeout = 8"),
+        &format!(
+            r#"{install}
+        inline = ["echo on"]"#
+        ),
+    )
+    .succeeds()
+    .never_says("to reboot");
 }
 
 #[test]
 fn an_accepted_code_excuses_neither_skipped_commands_nor_our_own_failure() {
     let (lab, host) = Lab::with_host();
-    let apply = |more: &str| lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1] ;; {more}"));
+    let apply = |more: &str| lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1]\n{more}"));
     apply(r#"inline = ["true", "if true; then", "false", "fi"]"#).succeeds();
     apply(r##"inline = ["true\nif true; then\n  false\nfi\n", "# the end"]"##).succeeds();
     apply(r##"inline = ["#!/bin/bash", "true", "false | cat", "exit $${PIPESTATUS[0]}"]"##).succeeds();
@@ -211,12 +243,17 @@ fn what_a_shell_remembers_of_the_last_entry_survives() {
 #[test]
 fn a_step_may_clear_the_temp_folder_or_kill_our_helpers() {
     let (lab, host) = Lab::with_host();
-    let clear = r#"install { inline = ["rm -rf /tmp/*"] } ;; "#;
+    let clear = r#"install { inline = ["rm -rf /tmp/*"] }
+"#;
     lab.bootstrap(&lab.login("root"), &format!(r#"{clear} inline = ["echo on", "rm -rf /tmp/*"]"#))
         .succeeds()
         .never_says("Warning");
-    lab.bootstrap(&lab.login("root"), r#"run_timeout = 5 ;; inline = ["rm -rf /tmp/*", "sleep 600"]"#)
-        .fails();
+    lab.bootstrap(
+        &lab.login("root"),
+        r#"run_timeout = 5
+        inline = ["rm -rf /tmp/*", "sleep 600"]"#,
+    )
+    .fails();
     host.wait_until_gone("sleep 600");
     let kills = format!(r#"inline = ["{HOLD}", "pkill -x -u plain cat", "sleep 1"]"#);
     let mut running = lab.start_bootstrap(&lab.login("plain"), &kills);

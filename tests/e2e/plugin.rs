@@ -115,7 +115,10 @@ fn install_replaces_older_copies_and_uninstall_removes_only_ours() {
         let tfboot = |action| run(lab.command(TFBOOT).arg(action).args(scope));
         let validate = || lab.start_terraform(&["validate", "-no-color"]).finish();
         run(lab.command(TFBOOT).arg("uninstall"));
-        let chef = r#"provisioner "chef-client" { ;; node_name = "a" ;; run_list = [] ;; }"#;
+        let chef = r#"provisioner "chef-client" {
+              node_name = "a"
+              run_list = []
+            }"#;
         let folder = match scope {
             None => lab.home().join(".terraform.d/plugins"),
             Some(_) => lab.path("terraform.d/plugins/linux_amd64"),

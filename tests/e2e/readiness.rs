@@ -78,8 +78,12 @@ fn login_attempts_can_be_capped() {
     let host = lab.host();
     host.start_sshd(SSH_PORT, "KbdInteractiveAuthentication yes");
     host.set_password("ops", "right");
-    let connection =
-        format!(r#"host = "127.0.0.1" ;; port = {SSH_PORT} ;; user = "ops" ;; password = "incorrect""#);
+    let connection = format!(
+        r#"host = "127.0.0.1"
+            port = {SSH_PORT}
+            user = "ops"
+            password = "incorrect""#
+    );
     lab.bootstrap(&connection, "ssh { max_login_attempts = 2 }").fails().says("within max_login_attempts");
     let log = host.log(SSH_PORT);
     assert!(log.matches("Failed password").count() == 2 && !log.contains("keyboard-interactive"), "{log}");
@@ -98,7 +102,7 @@ fn installing_waits_for_cloud_init_within_a_bound() {
         "#!/bin/sh\n[ \"$*\" = 'status --wait' ] && sleep 7 && touch /srv/booted\nexit 2\n",
     );
     let apply = |more: &str| {
-        lab.bootstrap(&lab.login("root"), &format!("{more} ;; install {{ inline = [\"rm /srv/booted\"] }}"))
+        lab.bootstrap(&lab.login("root"), &format!("{more}\ninstall {{ inline = [\"rm /srv/booted\"] }}"))
     };
     apply("idle_timeout = 5").succeeds().says("Wait for cloud-init: done");
     host.write_program("/usr/local/bin/cloud-init", "#!/bin/sh\nexec sleep 600\n");
@@ -112,13 +116,18 @@ fn installing_waits_for_cloud_init_within_a_bound() {
 fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
-    let ready = r#"ready_command = "echo trying; echo $(id -u) >>/srv/tries; test -e /srv/ready" ;; idle_timeout = 5"#;
-    let file = r#"sudo = true ;; file { ;; content = "" ;; destination = "/etc/chef/client.rb" ;; }"#;
+    let ready = r#"ready_command = "echo trying; echo $(id -u) >>/srv/tries; test -e /srv/ready"
+        idle_timeout = 5"#;
+    let file = r#"sudo = true
+        file {
+          content = ""
+          destination = "/etc/chef/client.rb"
+        }"#;
     for (provisioner, arguments) in
         [("bootstrap", file), ("chef-client", &format!("{NODE} skip_register = true"))]
     {
         host.sh("rm -rf /etc/chef /srv/ready; : >/srv/tries");
-        lab.configure_one(provisioner, &lab.login("deploy"), &format!("{arguments} ;; {ready}"));
+        lab.configure_one(provisioner, &lab.login("deploy"), &format!("{arguments}\n{ready}"));
         let running = lab.start_apply(&[]);
         wait_until("root has outlasted idle_timeout", || {
             host.read("/srv/tries").starts_with(&"0\n".repeat(8))
@@ -130,7 +139,10 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     }
     for never in ["absent", "sleep 600", "while sleep 0.1; do echo; done"] {
         let arguments = format!(
-            r#"ready_command = "echo trying; {never}" ;; ready_timeout = 4 ;; error_output = "full" ;; inline = ["touch /srv/ran"]"#
+            r#"ready_command = "echo trying; {never}"
+                ready_timeout = 4
+                error_output = "full"
+                inline = ["touch /srv/ran"]"#
         );
         lab.bootstrap(&lab.login("root"), &arguments)
             .fails()
@@ -139,9 +151,13 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     }
     wait_until("the host is clean", || !host.is_running("sleep 600") && host.leftovers().is_empty());
     assert!(!host.exists("/srv/ran"));
-    lab.bootstrap(&lab.login("root"), r#"ready_command = "true" ;; ready_timeout = 0"#)
-        .fails()
-        .says("ready_timeout: must be more than 0");
+    lab.bootstrap(
+        &lab.login("root"),
+        r#"ready_command = "true"
+        ready_timeout = 0"#,
+    )
+    .fails()
+    .says("ready_timeout: must be more than 0");
 }
 
 #[test]
@@ -149,8 +165,10 @@ fn installing_is_retried_while_real_apt_is_locked() {
     let (lab, host) = Lab::with_host();
     let hold = "f = File.open('/var/lib/dpkg/lock-frontend', 'w'); f.fcntl(7, [1, 0, 0, 0, 0].pack('ssx4qqix4')); File.write('/srv/held', ''); sleep 0.1 until File.exist?('/srv/go')";
     host.sh(&format!("ruby -e \"{hold}\" >/dev/null 2>&1 & until [ -e /srv/held ]; do sleep 0.1; done"));
-    let arguments =
-        r#"install { ;; unless = "test -e half" ;; inline = ["touch half", "apt-get check"] ;; }"#;
+    let arguments = r#"install {
+              unless = "test -e half"
+              inline = ["touch half", "apt-get check"]
+            }"#;
     lab.bootstrap(&lab.login("plain"), arguments).fails().never_says("Waiting");
     let mut running = lab.start_bootstrap(&lab.login("root"), arguments);
     running.wait_for("holds the package manager's lock");

@@ -13,14 +13,21 @@ fn each_hop_has_its_own_credentials_and_errors_name_the_hop() {
     let (bastion, host) = (lab.host(), lab.host());
     bastion.write("/etc/ssh/authorized", lab.key("jump", &["-t", "ecdsa"]));
     bastion.start_sshd(BASTION_PORT, "");
-    let route =
-        lab.login("deploy") + &format!(r#"bastion_host = "127.0.0.1" ;; bastion_port = {BASTION_PORT} ;; "#);
+    let route = lab.login("deploy")
+        + &format!(
+            r#"bastion_host = "127.0.0.1"
+            bastion_port = {BASTION_PORT}
+"#
+        );
     lab.bootstrap(&format!("{route} timeout = 8"), "")
         .fails()
         .says(&format!("bastion 127.0.0.1:{BASTION_PORT}: login refused for deploy"));
 
     let own = format!(
-        r#"{route} bastion_user = "plain" ;; bastion_private_key = file("jump") ;; bastion_host_key = {} ;; host_key = {}"#,
+        r#"{route} bastion_user = "plain"
+            bastion_private_key = file("jump")
+            bastion_host_key = {}
+            host_key = {}"#,
         hcl(&bastion.public_key),
         hcl(&host.public_key)
     );
@@ -44,7 +51,11 @@ fn an_http_proxy_carries_the_first_hop() {
     let through = |password: &str| {
         lab.login("root")
             + &format!(
-                r#"bastion_host = "jump.lab.invalid" ;; proxy_host = "127.0.0.1" ;; proxy_port = {} ;; proxy_user_name = "user" ;; proxy_user_password = "{password}""#,
+                r#"bastion_host = "jump.lab.invalid"
+                    proxy_host = "127.0.0.1"
+                    proxy_port = {}
+                    proxy_user_name = "user"
+                    proxy_user_password = "{password}""#,
                 proxy.port
             )
     };
@@ -61,7 +72,11 @@ fn a_real_socks5_proxy_carries_the_connection() {
     let through = |password: &str| {
         lab.login("root")
             + &format!(
-                r#"proxy_scheme = "socks5" ;; proxy_host = "127.0.0.1" ;; proxy_port = 2210 ;; proxy_user_name = "user" ;; proxy_user_password = "{password}""#
+                r#"proxy_scheme = "socks5"
+                    proxy_host = "127.0.0.1"
+                    proxy_port = 2210
+                    proxy_user_name = "user"
+                    proxy_user_password = "{password}""#
             )
     };
     lab.bootstrap(&through("right-one"), r#"inline = ["true"]"#).succeeds();
@@ -83,7 +98,7 @@ fn a_proxy_command_chains_jump_hosts_and_survives_ctrl_c() {
     );
     let running = lab.start_bootstrap(
         &(lab.login("root") + r#"bastion_host = "127.0.0.1""#),
-        &format!("{command} ;; inline = [\"sleep 600\"]"),
+        &format!("{command}\ninline = [\"sleep 600\"]"),
     );
     wait_until("the command runs", || host.is_running("sleep 600"));
     running.interrupt();

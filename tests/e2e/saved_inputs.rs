@@ -18,8 +18,9 @@ fn chefs_files_give_the_same_node_however_they_were_saved() {
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n").trim_end()),
     ];
     let arguments = format!(
-        r#"{NODE} validation_key_path = "mes clés/ключ.pem" ;; ohai_hints = ["mes clés/日本 hint.json"]
-           attributes_json = file("mes clés/attributes.json")"#
+        r#"{NODE} validation_key_path = "mes clés/ключ.pem"
+            ohai_hints = ["mes clés/日本 hint.json"]
+            attributes_json = file("mes clés/attributes.json")"#
     );
     for (run, save) in (1..).zip(ways) {
         lab.write("mes clés/ключ.pem", save(&key));
@@ -42,7 +43,7 @@ fn chefs_files_give_the_same_node_however_they_were_saved() {
         .says("hint.json is not JSON");
     lab.chef(
         &lab.login("root"),
-        &format!("{NODE} skip_register = true ;; attributes_json = \"{{\\n\\\"a\\\": 1,}}\""),
+        &format!("{NODE} skip_register = true\nattributes_json = \"{{\\n\\\"a\\\": 1,}}\""),
     )
     .fails()
     .says("attributes_json: is not valid JSON: trailing comma at line 2");

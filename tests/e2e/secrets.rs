@@ -66,10 +66,22 @@ fn secrets_are_masked_everywhere_and_exposed_nowhere() {
            printf %.8s "$DB_PASSWORD"; sleep 0.3; echo "${DB_PASSWORD#????????}"
            grep --color=always -h first /etc/app/key.pem; printf %s%s MARKER -login; exit 1"#,
     );
-    let connection =
-        format!(r#"host = "127.0.0.1" ;; port = {SSH_PORT} ;; user = "ops" ;; password = "MARKER-login""#);
-    let arguments = r#"sudo = true ;; secret_environment = ["DB_PASSWORD"] ;; script = "print.sh" ;; log_file = "log" ;; error_output = "full"
-                       file { ;; source = "key.pem" ;; destination = "/etc/app/key.pem" ;; secret = true ;; }"#;
+    let connection = format!(
+        r#"host = "127.0.0.1"
+            port = {SSH_PORT}
+            user = "ops"
+            password = "MARKER-login""#
+    );
+    let arguments = r#"sudo = true
+        secret_environment = ["DB_PASSWORD"]
+        script = "print.sh"
+        log_file = "log"
+        error_output = "full"
+        file {
+          source = "key.pem"
+          destination = "/etc/app/key.pem"
+          secret = true
+        }"#;
     let (outcome, exposed) = watch(&host, lab.start_bootstrap(&connection, arguments), &["MARKER"], &[]);
 
     outcome.fails().says("Last output: db=[masked]").never_says("MARKER");
@@ -88,8 +100,14 @@ fn secrets_are_masked_everywhere_and_exposed_nowhere() {
 fn a_sensitive_argument_hides_the_console_but_not_the_masked_log_and_error() {
     let (lab, _host) = Lab::with_host();
     lab.write("variables.tf", "variable \"token\" {\ndefault = \"MARKER-token\"\nsensitive = true\n}");
-    let arguments = r#"file { ;; content = var.token ;; destination = "/srv/token" ;; secret = true ;; }
-                       inline = ["echo token: $(cat /srv/token)", "false"] ;; log_file = "log" ;; error_output = "full""#;
+    let arguments = r#"file {
+          content = var.token
+          destination = "/srv/token"
+          secret = true
+        }
+        inline = ["echo token: $(cat /srv/token)", "false"]
+        log_file = "log"
+        error_output = "full""#;
     lab.bootstrap(&lab.login("root"), arguments)
         .fails()
         .says("output suppressed")
@@ -110,21 +128,37 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
     for arguments in [
         r#"inline = ["echo got ${var.token}", "test '${var.phrase}' = x"]"#,
         r#"install { inline = ["echo got ${var.long}; exit 1"] }"#,
-        r#"environment = { A = var.phrase } ;; inline = ["echo got $A", "false"]"#,
-        &format!(r#"{print} ;; file {{ ;; content = var.phrase ;; destination = "/srv/f" ;; }}"#),
+        r#"environment = { A = var.phrase }
+            inline = ["echo got $A", "false"]"#,
         &format!(
-            r#"{print} ;; vars = {{ db = [var.phrase] }} ;; file {{ ;; template = "t.hbs" ;; destination = "/srv/f" ;; }}"#
+            r#"{print}
+            file {{
+              content = var.phrase
+              destination = "/srv/f"
+            }}"#
+        ),
+        &format!(
+            r#"{print}
+                vars = {{ db = [var.phrase] }}
+                file {{
+                  template = "t.hbs"
+                  destination = "/srv/f"
+                }}"#
         ),
     ] {
-        lab.bootstrap(&lab.login("root"), &format!("{arguments} ;; error_output = \"masked\""))
+        lab.bootstrap(&lab.login("root"), &format!("{arguments}\nerror_output = \"masked\""))
             .fails()
             .says("Last output: got [")
             .never_says("MARKER");
     }
 
     host.write_program("/opt/chef/bin/chef-client", "#!/bin/sh\ncat /etc/chef/first-boot.json; exit 1\n");
-    let arguments = r#"node_name = "n" ;; server_url = "https://chef.lab.invalid" ;; skip_register = true
-                       run_list = [] ;; attributes = { db = { password = var.phrase } } ;; error_output = "masked""#;
+    let arguments = r#"node_name = "n"
+        server_url = "https://chef.lab.invalid"
+        skip_register = true
+        run_list = []
+        attributes = { db = { password = var.phrase } }
+        error_output = "masked""#;
     lab.chef(&lab.login("root"), arguments)
         .fails()
         .says(r#""password":"[attributes.db.password]""#)
@@ -137,7 +171,7 @@ fn a_key_that_is_given_in_place_of_its_path_is_not_quoted() {
     lab.write("keys/other.pem", "");
     lab.write("given", "/MARKER+c2Vj/cmV0");
     let apply = |path: &str| {
-        let arguments = format!("{NODE} validation_key_path = {path} ;; secret_key_path = {path}");
+        let arguments = format!("{NODE} validation_key_path = {path}\nsecret_key_path = {path}");
         lab.chef(&lab.login("root"), &arguments)
     };
     apply(r#"file("given")"#)
@@ -156,7 +190,8 @@ fn ephemeral_values_are_accepted() {
         lab.tool = tool;
         lab.bootstrap(
             &lab.login("root"),
-            r#"environment = { A = var.token } ;; inline = ["echo $A >>/srv/out"]"#,
+            r#"environment = { A = var.token }
+                inline = ["echo $A >>/srv/out"]"#,
         )
         .succeeds();
     }

@@ -2,14 +2,15 @@
 
 use crate::lab::{Lab, SSH_PORT, hcl, noise};
 
-const AS_ROOT: &str = r#"sudo = true ;; inline = ["echo $(id -u) $HOME", "cat"]"#;
+const AS_ROOT: &str = r#"sudo = true
+    inline = ["echo $(id -u) $HOME", "cat"]"#;
 const PASSWORD: &str = "it's \"q\" $(x) \\ é";
 
 #[test]
 fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
     let (lab, host) = Lab::with_host();
     host.set_password("ops", PASSWORD);
-    let with = |password: &str| format!("{AS_ROOT} ;; sudo_password = {}", hcl(password));
+    let with = |password: &str| format!("{AS_ROOT}\nsudo_password = {}", hcl(password));
     lab.bootstrap(&lab.login("ops"), AS_ROOT)
         .fails()
         .says("a password is required")
@@ -20,8 +21,13 @@ fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
         .never_says("tfboot:");
     assert_eq!(lab.bootstrap(&lab.login("ops"), &with(PASSWORD)).succeeds().host_lines(), ["0 /root"]);
 
-    let by_password =
-        format!(r#"host = "127.0.0.1" ;; port = {SSH_PORT} ;; user = "ops" ;; password = {}"#, hcl(PASSWORD));
+    let by_password = format!(
+        r#"host = "127.0.0.1"
+            port = {SSH_PORT}
+            user = "ops"
+            password = {}"#,
+        hcl(PASSWORD)
+    );
     assert_eq!(lab.bootstrap(&by_password, AS_ROOT).succeeds().host_lines(), ["0 /root"]);
     // sudo does not ask deploy, so the command's `cat` must find nothing.
     assert_eq!(lab.bootstrap(&lab.login("deploy"), &with(PASSWORD)).succeeds().host_lines(), ["0 /root"]);
@@ -32,7 +38,7 @@ fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
 fn a_user_without_sudo_gets_the_reason_and_root_never_needs_it() {
     let (lab, host) = Lab::with_host();
     host.set_password("plain", "right-one");
-    lab.bootstrap(&lab.login("plain"), &format!("{AS_ROOT} ;; sudo_password = \"right-one\""))
+    lab.bootstrap(&lab.login("plain"), &format!("{AS_ROOT}\nsudo_password = \"right-one\""))
         .fails()
         .says("not in the sudoers file");
     host.sh("rm /usr/bin/sudo; echo toor:x:0:0::/root:/bin/sh >>/etc/passwd; echo 'toor:*:19000::::::' >>/etc/shadow");
@@ -50,8 +56,13 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
     lab.write("binary", noise(300_000, 1));
     for (user, more) in [("deploy", String::new()), ("ops", format!("sudo_password = {}", hcl(PASSWORD)))] {
         let arguments = format!(
-            r#"sudo = true ;; {more} ;; file {{ ;; source = "binary" ;; destination = "/srv/{user}" ;; }}
-               inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]"#
+            r#"sudo = true
+                {more}
+                file {{
+                  source = "binary"
+                  destination = "/srv/{user}"
+                }}
+                inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]"#
         );
         assert_eq!(
             lab.bootstrap(&lab.login(user), &arguments).fails().says("exit code 3").host_lines(),
@@ -59,11 +70,21 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
         );
         assert!(host.bytes(&format!("/srv/{user}")) == noise(300_000, 1));
     }
-    lab.bootstrap(&lab.login("deploy"), r#"sudo = true ;; run_timeout = 5 ;; inline = ["sleep 600"]"#)
-        .fails()
-        .never_says("did not confirm");
+    lab.bootstrap(
+        &lab.login("deploy"),
+        r#"sudo = true
+        run_timeout = 5
+        inline = ["sleep 600"]"#,
+    )
+    .fails()
+    .never_says("did not confirm");
     assert!(!host.is_running("sleep 600"));
-    lab.bootstrap(&lab.login("deploy"), r#"pty = true ;; inline = ["sudo id -u"]"#).succeeds();
+    lab.bootstrap(
+        &lab.login("deploy"),
+        r#"pty = true
+        inline = ["sudo id -u"]"#,
+    )
+    .succeeds();
     assert_eq!(host.leftovers(), "");
 
     host.start_sshd(2202, "PermitTTY no");
@@ -78,8 +99,14 @@ fn sudos_input_and_output_log_sees_no_file_and_no_password() {
         "Defaults log_input, log_output, !compress_io, logfile=/var/log/sudo.log\n",
     );
     host.set_password("ops", "MARKER-password");
-    let arguments = r#"sudo = true ;; sudo_password = "MARKER-password" ;; environment = { A = "MARKER-variable" }
-        file { ;; content = "MARKER-file" ;; destination = "/srv/file" ;; } ;; inline = ["echo visible"]"#;
+    let arguments = r#"sudo = true
+        sudo_password = "MARKER-password"
+        environment = { A = "MARKER-variable" }
+        file {
+          content = "MARKER-file"
+          destination = "/srv/file"
+        }
+        inline = ["echo visible"]"#;
     lab.bootstrap(&lab.login("ops"), arguments).succeeds();
     assert_eq!(host.sh("grep -rl visible /var/log | wc -l; grep -rl MARKER /var/log || :"), "1\n");
 }

@@ -13,12 +13,21 @@ fn temp_folders_may_be_noexec_read_only_or_small() {
     lab.write("large", noise(3_000_000, 1));
     let staged_in = |connection: &str, more: &str| {
         let outcome =
-            lab.bootstrap(&(lab.login("plain") + connection), &format!("script = \"script\" ;; {more}"));
+            lab.bootstrap(&(lab.login("plain") + connection), &format!("script = \"script\"\n{more}"));
         outcome.succeeds().host_lines().concat()
     };
     host.sh("mount -t tmpfs -o noexec,size=1m tmp /tmp; mkdir -m 777 '/srv/my stage'");
     assert_eq!(staged_in("", ""), "/tmp");
-    assert_eq!(staged_in("", r#"file { ;; source = "large" ;; destination = "large" ;; }"#), "/var/tmp");
+    assert_eq!(
+        staged_in(
+            "",
+            r#"file {
+          source = "large"
+          destination = "large"
+        }"#
+        ),
+        "/var/tmp"
+    );
     assert_eq!(staged_in(r#"script_path = "/srv/my stage/terraform_%RAND%.sh""#, ""), "/srv/my stage");
     host.sh("mount -o remount,ro /tmp; mount -t tmpfs -o ro tmp /var/tmp");
     assert_eq!(staged_in("", ""), "/home/plain/.");
@@ -38,9 +47,13 @@ fn any_login_shell_and_any_sh_will_do() {
             ["installing", "web-1 on [80,443]", "0 prod late"],
             "{login_shell} {sh}"
         );
-        lab.bootstrap(&lab.login("deploy"), r#"inline = ["true", "sleep 600"] ;; run_timeout = 5"#)
-            .fails()
-            .never_says("did not confirm");
+        lab.bootstrap(
+            &lab.login("deploy"),
+            r#"inline = ["true", "sleep 600"]
+            run_timeout = 5"#,
+        )
+        .fails()
+        .never_says("did not confirm");
         assert!(!host.is_running("sleep 600"), "{sh}");
     }
 }
@@ -52,7 +65,14 @@ fn a_shells_idle_limit_does_not_end_a_step() {
     host.sh("ln -sf bash /usr/bin/sh");
     host.start_sshd(SSH_PORT, "SetEnv TMOUT=3");
     for more in ["", "pty = true"] {
-        lab.bootstrap(&lab.login("plain"), &format!(r#"inline = ["sleep 5"] ;; {more}"#)).succeeds();
+        lab.bootstrap(
+            &lab.login("plain"),
+            &format!(
+                r#"inline = ["sleep 5"]
+            {more}"#
+            ),
+        )
+        .succeeds();
     }
 }
 
@@ -71,7 +91,10 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
 
     lab.write("app.conf.hbs", TEMPLATE);
     lab.write("tree/sub/binary", noise(9_500_000, 1));
-    let tree = r#"file { ;; source = "tree" ;; destination = "/srv" ;; }"#;
+    let tree = r#"file {
+          source = "tree"
+          destination = "/srv"
+        }"#;
     for _ in 0..2 {
         lab.bootstrap(&lab.login("root"), &format!("{WHOLE_JOB}{tree}")).succeeds().says("0 prod late");
     }
@@ -90,14 +113,18 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
     let installer = chef::installer();
     lab.chef(
         &lab.login("root"),
-        &format!("{NODE}{VALIDATOR} version = \"18.1\" ;; installer_url = \"{}\"", installer.url("/")),
+        &format!("{NODE}{VALIDATOR} version = \"18.1\"\ninstaller_url = \"{}\"", installer.url("/")),
     )
     .succeeds();
     assert!(host.exists("/srv/chef/1/etc/validation.pem") && !host.exists("/etc/chef/validation.pem"));
 
-    lab.bootstrap(&lab.login("root"), r#"inline = ["setsid sleep 601 &", "sleep 600"] ;; run_timeout = 5"#)
-        .fails()
-        .says("run_timeout");
+    lab.bootstrap(
+        &lab.login("root"),
+        r#"inline = ["setsid sleep 601 &", "sleep 600"]
+        run_timeout = 5"#,
+    )
+    .fails()
+    .says("run_timeout");
     wait_until("the host is clean", || host.leftovers().is_empty() && !host.is_running("sleep 600"));
     host.wait_until_gone("sleep 601");
 }
@@ -106,9 +133,13 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
 fn without_setsid_a_shell_with_job_control_still_stops_the_group() {
     let (lab, host) = Lab::with_host();
     host.sh("rm /usr/bin/setsid; ln -sf bash /usr/bin/sh");
-    lab.bootstrap(&lab.login("plain"), r#"inline = ["sleep 601 &", "sleep 600"] ;; run_timeout = 5"#)
-        .fails()
-        .never_says("did not confirm");
+    lab.bootstrap(
+        &lab.login("plain"),
+        r#"inline = ["sleep 601 &", "sleep 600"]
+        run_timeout = 5"#,
+    )
+    .fails()
+    .never_says("did not confirm");
     assert!(!host.is_running("sleep 600") && !host.is_running("sleep 601"));
 }
 
@@ -121,13 +152,18 @@ fn raw_mode_sends_each_entry_to_a_device_with_no_shell() {
         "#!/bin/sh\necho \"cli: $SSH_ORIGINAL_COMMAND\"\n[ \"$SSH_ORIGINAL_COMMAND\" != bad ]\n",
     );
     host.start_sshd(SSH_PORT, "ForceCommand /opt/cli");
-    let apply = |more: &str| lab.bootstrap(&lab.login("root"), &format!("interpreter = \"raw\" ;; {more}"));
+    let apply = |more: &str| lab.bootstrap(&lab.login("root"), &format!("interpreter = \"raw\"\n{more}"));
     assert_eq!(
         apply(r#"inline = ["show 'it'", "save"]"#).succeeds().host_lines(),
         ["cli: show 'it'", "cli: save"]
     );
     apply(r#"inline = ["show", "bad", "save"]"#).fails().says("inline entry 2: bad").never_says("cli: save");
-    apply(r#"inline = ["show"] ;; sudo = true"#).fails().says("interpreter: raw runs only inline");
+    apply(
+        r#"inline = ["show"]
+        sudo = true"#,
+    )
+    .fails()
+    .says("interpreter: raw runs only inline");
 }
 
 #[test]
@@ -138,13 +174,20 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
             "{mark}#!/bin/bash\r\ncat <<END >/srv/out\r\n{{{{name}}}}\r\nEND\r\necho last >>/srv/out"
         );
         lab.write("saved", &saved);
-        let files = r#"vars = { name = "x" } ;; file { ;; source = "saved" ;; destination = "/srv/data" ;; }
-                       file { ;; template = "saved" ;; destination = "/srv/rendered" ;; }"#;
+        let files = r#"vars = { name = "x" }
+            file {
+              source = "saved"
+              destination = "/srv/data"
+            }
+            file {
+              template = "saved"
+              destination = "/srv/rendered"
+            }"#;
         for commands in
             [r#"script = "saved""#, r#"inline = [file("saved")]"#, r#"inline = split("\n", file("saved"))"#]
         {
             host.write("/srv/out", "");
-            lab.bootstrap(&lab.login("root"), &format!("{files} ;; {commands}")).succeeds();
+            lab.bootstrap(&lab.login("root"), &format!("{files}\n{commands}")).succeeds();
             assert_eq!(host.read("/srv/out"), "{{name}}\nlast\n", "{commands}");
         }
         assert_eq!(host.read("/srv/data"), saved);
@@ -156,8 +199,12 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
     lab.write("saved", "#!/bin/sh\r# a comment\recho old Mac >/srv/out\r");
     lab.bootstrap(&lab.login("root"), r#"script = "saved""#).succeeds();
     assert_eq!(host.read("/srv/out"), "old Mac\n");
-    lab.bootstrap(&lab.login("root"), r#"keep_line_endings = true ;; inline = ["printf 'a\r\n' >/srv/out"]"#)
-        .succeeds();
+    lab.bootstrap(
+        &lab.login("root"),
+        r#"keep_line_endings = true
+        inline = ["printf 'a\r\n' >/srv/out"]"#,
+    )
+    .succeeds();
     assert_eq!(host.read("/srv/out"), "a\r\n");
 }
 
@@ -166,6 +213,13 @@ fn a_host_with_no_scp_and_no_sftp_takes_files() {
     let (lab, host) = Lab::with_host();
     host.sh(&format!("rm /usr/bin/scp /usr/bin/tar; sed -i /Subsystem/d /etc/ssh/{SSH_PORT}.conf; kill -HUP $(cat /run/{SSH_PORT}.pid)"));
     lab.write("tree/binary", noise(100_000, 2));
-    lab.bootstrap(&lab.login("root"), r#"file { ;; source = "tree" ;; destination = "/srv" ;; }"#).succeeds();
+    lab.bootstrap(
+        &lab.login("root"),
+        r#"file {
+          source = "tree"
+          destination = "/srv"
+        }"#,
+    )
+    .succeeds();
     assert!(host.bytes("/srv/tree/binary") == noise(100_000, 2));
 }

@@ -29,10 +29,23 @@ impl Contract<'_> {
         self.lab.write("t.ps1.hbs", "\u{feff}{{powershell text}}\r\n");
         let name = "tfboot-contract/a $b 日本/it's.txt";
         let files = format!(
-            r#"vars = {{ text = {text} }} ;; environment = {{ TEXT = {text}, NAME = {name} }} ;; secret_environment = ["TOKEN"] ;; log_file = "log"
-               file {{ ;; content = {text} ;; destination = {backslashed} ;; }}
-               file {{ ;; source = "tree" ;; destination = "tfboot-contract" ;; }}
-               file {{ ;; template = "t.ps1.hbs" ;; destination = "tfboot-contract/t.ps1" ;; secret = true ;; }}"#,
+            r#"vars = {{ text = {text} }}
+                environment = {{ TEXT = {text}, NAME = {name} }}
+                secret_environment = ["TOKEN"]
+                log_file = "log"
+                file {{
+                  content = {text}
+                  destination = {backslashed}
+                }}
+                file {{
+                  source = "tree"
+                  destination = "tfboot-contract"
+                }}
+                file {{
+                  template = "t.ps1.hbs"
+                  destination = "tfboot-contract/t.ps1"
+                  secret = true
+                }}"#,
             text = hcl(TEXT),
             name = hcl(name),
             backslashed = hcl(&name.replace('/', "\\")),
@@ -101,11 +114,22 @@ impl Contract<'_> {
             ),
         );
         self.lab.write("two.BAT", "@echo off\necho batch\nexit /b 4\n");
-        let outcome = self.apply(r#"scripts = ["é one.ps1", "two.BAT"] ;; install { ;; unless = "Test-Path absent-item" ;; inline = ["'installing'"] ;; }"#);
+        let outcome = self.apply(
+            r#"scripts = ["é one.ps1", "two.BAT"]
+            install {
+              unless = "Test-Path absent-item"
+              inline = ["'installing'"]
+            }"#,
+        );
         assert_eq!(outcome.fails().says("exit code 4").host_lines(), ["installing", "日本 ps1", "batch"]);
-        self.apply(r#"install { ;; unless = "Test-Path ." ;; inline = ["exit 1"] ;; }"#)
-            .succeeds()
-            .says("not needed");
+        self.apply(
+            r#"install {
+              unless = "Test-Path ."
+              inline = ["exit 1"]
+            }"#,
+        )
+        .succeeds()
+        .says("not needed");
         let third_try =
             "Add-Content tfboot-contract/tries x; @(Get-Content tfboot-contract/tries).Count -eq 3";
         let ready = self
@@ -113,7 +137,8 @@ impl Contract<'_> {
         assert_eq!(ready.succeeds().host_lines(), ["x"; 3]);
         let batch = self.inline(
             &["@echo off", "echo %WORD%"],
-            r#"interpreter = "cmd" ;; environment = { WORD = "word" }"#,
+            r#"interpreter = "cmd"
+                environment = { WORD = "word" }"#,
         );
         assert_eq!(batch.succeeds().host_lines(), ["word"]);
     }

@@ -33,12 +33,15 @@ fn few_requests_serve_a_command_a_large_file_and_many_small_ones() {
     (0..200).for_each(|n| lab.write(format!("many/{}/{n}", n % 7), noise(1024, n)));
     let file = |source: &str| {
         format!(
-            "file {{ ;; source = \"{source}\" ;; destination = \"{}\" ;; }}",
+            "file {{
+                  source = \"{source}\"
+                  destination = \"{}\"
+                }}",
             if source == "many" { "." } else { source }
         )
     };
     for (files, most) in [(String::new(), 12), (file("large"), 25), (file("many"), 25)] {
-        lab.bootstrap(&winrm_login(WINRM_PORT), &format!("{HELLO} ;; {files}")).succeeds();
+        lab.bootstrap(&winrm_login(WINRM_PORT), &format!("{HELLO}\n{files}")).succeeds();
         let requests = host.winrm_requests(WINRM_PORT);
         println!("{} requests", requests.len());
         assert!(requests.len() <= most, "{requests:?}");
@@ -60,7 +63,7 @@ fn local_and_domain_users_log_in_with_either_name_for_the_protocol() {
         ("winrm", "déploy@corp.lab.invalid"),
     ] {
         let connection = winrm_login(WINRM_PORT).replace("winrm", protocol)
-            + &format!("insecure = true ;; user = {}", hcl(user));
+            + &format!("insecure = true\nuser = {}", hcl(user));
         lab.bootstrap(&connection, "").succeeds();
         assert!(host.winrm_requests(WINRM_PORT).contains(&"login".into()), "NTLM, though Basic is on");
     }
@@ -73,14 +76,14 @@ fn a_bad_password_a_disabled_scheme_and_required_encryption_are_told_apart() {
     host.start_winrm(2287, r#""schemes": ["Basic"], "allow_unencrypted": true"#);
     host.start_winrm(2288, r#""schemes": ["Kerberos"]"#);
     host.start_winrm(2289, r#""remote_shells": false"#);
-    let apply = |port: u16, more: &str| lab.bootstrap(&(winrm_login(port) + "timeout = 6 ;; " + more), "");
+    let apply = |port: u16, more: &str| lab.bootstrap(&(winrm_login(port) + "timeout = 6\n" + more), "");
 
     apply(WINRM_PORT, r#"user = "nobody""#).fails().says("the user or the password is wrong");
     apply(2288, "").fails().says("Negotiate and Basic are both disabled");
     apply(2286, "insecure = true").fails().says("requires encryption");
     apply(2289, "").fails().says("remote shells are disabled").never_says("Waiting");
     apply(2287, "").fails().says("it was not sent; set https = true, or insecure = true");
-    apply(2287, "insecure = true ;; use_ntlm = true").fails().says("NTLM is required");
+    apply(2287, "insecure = true\nuse_ntlm = true").fails().says("NTLM is required");
     assert!(host.winrm_requests(2287).iter().all(|request| request == "refused Negotiate"));
     lab.bootstrap(&(winrm_login(2287) + "insecure = true"), HELLO).succeeds();
 }
@@ -93,9 +96,9 @@ fn https_checks_the_certificate_and_binds_the_login_to_it() {
     host.start_winrm(2286, r#""certificate": "/srv/tls", "binding_hash": "sha384""#);
     host.start_winrm(2287, r#""certificate": "/srv/tls", "binding_hash": "sha256""#);
     host.start_winrm(2288, r#""certificate": "/srv/tls", "schemes": ["Basic"]"#);
-    let named = |port| winrm_login(port).replace("127.0.0.1", "localhost") + "https = true ;; ";
+    let named = |port| winrm_login(port).replace("127.0.0.1", "localhost") + "https = true\n";
     let fails = |connection: String, cause: &str| {
-        lab.bootstrap(&(connection + " ;; timeout = 6"), "").fails().says(cause);
+        lab.bootstrap(&(connection + "\ntimeout = 6"), "").fails().says(cause);
     };
 
     for connection in [
@@ -106,7 +109,12 @@ fn https_checks_the_certificate_and_binds_the_login_to_it() {
         lab.bootstrap(&connection, "").succeeds();
     }
     fails(named(2286), "certificate is not trusted");
-    fails(winrm_login(2286) + r#"https = true ;; cacert = file("tls")"#, "not valid for name");
+    fails(
+        winrm_login(2286)
+            + r#"https = true
+        cacert = file("tls")"#,
+        "not valid for name",
+    );
     fails(named(2287) + "insecure = true", "login refused");
 }
 
@@ -121,7 +129,10 @@ fn unusual_certificates_work_with_either_version_of_tls() {
     lab.write("tls", host.read("/srv/tls"));
     for (port, version) in [(2286, "TLSv1_2"), (2287, "TLSv1_3")] {
         host.start_winrm(port, &format!(r#""certificate": "/srv/tls", "tls_version": "{version}""#));
-        let login = winrm_login(port).replace("127.0.0.1", "localhost") + "https = true ;; timeout = 20 ;; ";
+        let login = winrm_login(port).replace("127.0.0.1", "localhost")
+            + "https = true
+            timeout = 20
+";
         for trust in ["insecure = true", r#"cacert = file("tls")"#] {
             lab.bootstrap(&format!("{login}{trust}"), "").succeeds();
         }
@@ -132,7 +143,14 @@ fn unusual_certificates_work_with_either_version_of_tls() {
         "cd /srv; openssl req -x509 -key tls.key -subj /CN=a -set_serial 0x{serial} -out tls 2>&1"
     ));
     host.start_winrm(2288, r#""certificate": "/srv/tls""#);
-    lab.bootstrap(&(winrm_login(2288) + "https = true ;; insecure = true ;; timeout = 20"), "").succeeds();
+    lab.bootstrap(
+        &(winrm_login(2288)
+            + "https = true
+        insecure = true
+        timeout = 20"),
+        "",
+    )
+    .succeeds();
 }
 
 #[test]
@@ -149,7 +167,8 @@ fn faults_are_handled_by_their_codes() {
         &format!(r#""operation_timeout": 0.5, "max_operations": 1, "mishaps": {{{mishaps}}}"#),
     );
     let arguments = r#"inline = ["Start-Sleep 2", "Add-Content runs run", "if (@(Get-Content runs).Count -lt 3) { exit 9 }"]
-                       retry_on_exit_code = [9] ;; wait_for_retry = 0"#;
+        retry_on_exit_code = [9]
+        wait_for_retry = 0"#;
     lab.bootstrap(&winrm_login(WINRM_PORT), arguments)
         .succeeds()
         .says("fault 2150859173")
@@ -167,7 +186,11 @@ fn envelopes_grow_for_a_long_upload_shrink_when_refused_and_a_lost_one_is_notice
     host.start_winrm(2286, "");
     host.start_winrm(2287, r#""envelope": 40000"#);
     lab.write("large", noise(5 << 20, 1));
-    let upload = r#"file { ;; source = "large" ;; destination = "large" ;; } ;; inline = ["'ran'"]"#;
+    let upload = r#"file {
+          source = "large"
+          destination = "large"
+        }
+        inline = ["'ran'"]"#;
     for (port, most_sends) in [(WINRM_PORT, 44), (2286, 80), (2287, 300)] {
         host.write("/root/large", "");
         lab.bootstrap(&winrm_login(port), upload).succeeds();
@@ -191,14 +214,22 @@ fn a_bastion_or_a_proxy_carries_winrm_and_a_stalled_listener_is_retried() {
     host.start_sshd(SSH_PORT, "");
     let stalling = Relay::new(WINRM_PORT, |number| Rules { silent: number == 0, ..Rules::default() });
     let bastion = format!(
-        r#"bastion_host = "127.0.0.1" ;; bastion_port = {SSH_PORT} ;; bastion_user = "plain" ;; bastion_private_key = file("id")"#
+        r#"bastion_host = "127.0.0.1"
+            bastion_port = {SSH_PORT}
+            bastion_user = "plain"
+            bastion_private_key = file("id")"#
     );
     lab.bootstrap(&(winrm_login(stalling.port) + &bastion), HELLO)
         .succeeds()
         .says_once("WinRM does not answer");
     let proxy = Web::new(|_| Response::Tunnel(WINRM_PORT));
     lab.bootstrap(
-        &(winrm_login(1) + &format!(r#"proxy_host = "127.0.0.1" ;; proxy_port = {}"#, proxy.port)),
+        &(winrm_login(1)
+            + &format!(
+                r#"proxy_host = "127.0.0.1"
+            proxy_port = {}"#,
+                proxy.port
+            )),
         HELLO,
     )
     .succeeds();

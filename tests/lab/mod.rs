@@ -8,9 +8,11 @@ mod terraform;
 pub mod web;
 pub mod windows;
 
+use std::fmt::Debug;
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::symlink;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::sync::{Condvar, Mutex};
@@ -200,6 +202,19 @@ pub fn wait_until(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// Checks every case of a table, and then fails with all the cases that did not pass.
+#[track_caller]
+pub fn check_each<T: Debug>(cases: impl IntoIterator<Item = T>, mut check: impl FnMut(T)) {
+    let mut failed = Vec::new();
+    for case in cases {
+        let name = format!("{:.300}", format!("{case:?}"));
+        if catch_unwind(AssertUnwindSafe(|| check(case))).is_err() {
+            failed.push(name);
+        }
+    }
+    assert!(failed.is_empty(), "these cases failed, each as shown above:\n{}", failed.join("\n"));
 }
 
 /// Reads the kernel's table, since a probe would count against a client.

@@ -43,13 +43,10 @@ impl Lab {
         format!("host = \"127.0.0.1\"\nport = {port}\nuser = \"{user}\"\nprivate_key = file(\"id\")\n")
     }
 
-    /// Writes a configuration of one resource, with no state. Lines may be separated by `;;`.
+    /// Writes a configuration of one resource, with no state.
     pub fn configure(&self, resource_body: &str) {
         let kind = if self.tool == Tool::Terraform013 { "null_resource" } else { "terraform_data" };
-        self.write(
-            "main.tf",
-            format!("resource \"{kind}\" \"it\" {{\n{}\n}}\n", resource_body.replace(";;", "\n")),
-        );
+        self.write("main.tf", format!("resource \"{kind}\" \"it\" {{\n{resource_body}\n}}\n"));
         let _ = fs::remove_file(self.path("terraform.tfstate"));
         if self.tool != Tool::Terraform013 {
             let _ = fs::remove_file(self.path("provider.tf"));
