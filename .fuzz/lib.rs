@@ -2,13 +2,13 @@
 
 #![allow(dead_code)]
 
-#[path = "../src/engine/clixml.rs"]
+#[path = "../src/engine/wire/clixml.rs"]
 pub mod clixml;
-#[path = "../src/limits.rs"]
-mod limits;
-#[path = "../src/engine/markers.rs"]
+#[path = "../src/base/limits.rs"]
+pub mod limits;
+#[path = "../src/engine/wire/markers.rs"]
 pub mod markers;
-#[path = "../src/plugin/msgpack.rs"]
+#[path = "../src/frontend/cty/msgpack.rs"]
 pub mod msgpack;
 #[path = "../src/transport/winrm/ntlm.rs"]
 pub mod ntlm;
@@ -16,6 +16,10 @@ pub mod ntlm;
 pub mod schema;
 #[path = "../src/transport/winrm/soap.rs"]
 pub mod soap;
+
+pub mod base {
+    pub use crate::limits;
+}
 
 pub mod transport {
     #[derive(Debug)]

@@ -1,24 +1,27 @@
 //! Terraform and OpenTofu provisioners that turn a new machine into a configured node.
+//!
+//! The library's interface is [`workspace`], which drives the `terraform` program. Everything else
+//! is the `tfboot` program, which [`main`] starts.
 
-mod chef_server;
-#[doc(hidden)]
-pub mod cli;
+mod base;
+mod cli;
 mod engine;
-mod event;
-#[doc(hidden)]
-pub mod flavour;
-mod http;
-mod limits;
-mod local;
-mod os;
+mod flavour;
+mod frontend;
+mod net;
 mod output;
 mod plan;
-#[doc(hidden)]
-pub mod plugin;
-#[doc(hidden)]
-pub mod quote;
+mod provision;
 mod schema;
-mod template;
-mod tls;
 mod transport;
+mod ui;
 pub mod workspace;
+
+/// Runs the plugin whose file name the program was started under, or else the `tfboot` command.
+pub fn main() -> std::process::ExitCode {
+    let program = std::path::PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    match frontend::provisioner::flavour_of_file(&program) {
+        Some(flavour) => frontend::provisioner::main(flavour),
+        None => cli::main(),
+    }
+}

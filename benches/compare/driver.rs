@@ -14,7 +14,7 @@ pub const CASES: &[Case] = &[
 ];
 
 fn tfboot() -> std::path::PathBuf {
-    crate::lab::ours(env!("CARGO_BIN_EXE_tfboot").as_ref())
+    crate::lab::ours()
 }
 
 fn compare(lab: &Lab, rounds: usize, prepare: impl Fn(), by_hand: &[&str], ours: &str) -> String {

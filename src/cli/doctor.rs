@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 
 use super::Program;
-use super::install::{
-    PLUGINS, bundled, copies, go_platform, loan_folder, project_folder, recorded_folders, user_folders,
-};
-use super::printer::say;
+use super::plugins::{copies, link_folder, own_program, project_folder, recorded_folders, user_folders};
+use crate::base::os::{self, go_platform};
+use crate::flavour::FLAVOURS;
+use crate::ui::printer::say;
 use crate::workspace::{Error, Options, Version, Workspace};
 
 pub async fn examine(program: &Program) -> Result<()> {
@@ -36,8 +36,10 @@ pub async fn examine(program: &Program) -> Result<()> {
         folders = [vec![project_folder()], user_folders()?].concat();
     }
 
-    for plugin in PLUGINS {
-        let mut found = copies(plugin, &folders);
+    let ours = std::fs::read(own_program()?)?;
+    for flavour in &FLAVOURS {
+        let plugin = flavour.name;
+        let mut found = copies(flavour, &folders);
         // The highest version wins, and among equals the order is not defined.
         found.sort_by_key(|path| std::cmp::Reverse(version_in_name(path)));
         let Some(loaded) = found.first() else {
@@ -46,15 +48,16 @@ pub async fn examine(program: &Program) -> Result<()> {
             continue;
         };
         say(format_args!("{plugin}: {}", loaded.display()));
-        found[1..].iter().for_each(|other| say(format_args!("  Also: {}", other.display())));
-        let ours = std::fs::read(bundled(plugin)?)?;
+        for other in &found[1..] {
+            say(format_args!("  Also: {}", other.display()));
+        }
         for rival in found.iter().filter(|path| version_in_name(path) == version_in_name(loaded)) {
             if !std::fs::read(rival).is_ok_and(|bytes| bytes == ours) {
                 problem(format!(
                     "{} is not the one that came with this tfboot. Remove it, and run: tfboot install",
                     rival.display()
                 ));
-            } else if !cfg!(windows) && !rival.metadata().is_ok_and(|file| crate::os::is_executable(&file)) {
+            } else if !rival.metadata().is_ok_and(|file| os::can_run(&file)) {
                 problem(format!("{} is not executable. Run chmod +x on it.", rival.display()));
             }
         }
@@ -83,7 +86,7 @@ fn searched_by(workspace: &Workspace, version: &Version) -> Result<Vec<PathBuf>>
     }
     let beside = workspace.program().canonicalize()?.with_file_name("");
     let mut folders =
-        vec![env::current_dir()?, beside, project_folder(), loan_folder(&workspace.data_folder())];
+        vec![env::current_dir()?, beside, project_folder(), link_folder(&workspace.data_folder())];
     folders.extend(user_folders()?);
     if let Some(data) = env::var_os("XDG_DATA_HOME").filter(|_| version.is_opentofu) {
         let plugins = Path::new(&data).join("opentofu/plugins");

@@ -8,13 +8,14 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow, ensure};
 use tokio_util::sync::CancellationToken;
 
-use super::install::{Loan, join_recorded_folders};
+use super::Program;
 use super::passed::{Passed, TAKEN_OVER};
-use super::printer::{complain, prompt};
-use super::run::Run;
-use super::view::{Style, View};
-use super::{Program, inventory, report};
-use crate::os;
+use super::plugins::{PluginLinks, join_recorded_folders};
+use crate::base::os;
+use crate::ui::printer::{complain, prompt};
+use crate::ui::run::Run;
+use crate::ui::view::{Style, View};
+use crate::ui::{inventory, report};
 use crate::workspace::{Error, Operation, Options, Plan, Workspace};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -115,7 +116,7 @@ impl Driver {
         ensure!(has_configuration, "this folder holds no Terraform configuration");
         // A path that will not do must not be found out after the apply.
         let report = self.arguments.report.as_deref().map(report::Destination::new).transpose()?;
-        let _plugins = Loan::new(&self.workspace.data_folder())?;
+        let _plugins = PluginLinks::new(&self.workspace.data_folder())?;
 
         let result = self.reach(goal).await;
         if let Some(report) = report {

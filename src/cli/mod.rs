@@ -1,15 +1,13 @@
 //! The `tfboot` command.
+//!
+//! [`install`] and [`doctor`] deal with the [`plugins`] on disk. [`drive`] has the four subcommands
+//! that run Terraform, which share all their steps but the last.
 
 mod doctor;
 mod drive;
 mod install;
-mod inventory;
-mod live;
 mod passed;
-mod printer;
-mod report;
-mod run;
-mod view;
+mod plugins;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -17,7 +15,8 @@ use std::time::Duration;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::os;
+use crate::base::os;
+use crate::ui::printer;
 use drive::{Applying, Driver, Goal};
 
 /// What a shell reports for a program that Ctrl-C ended.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 use tempfile::NamedTempFile;
 
-use crate::limits;
+use crate::base::limits;
 use crate::workspace::{Options, option_name};
 
 /// Terraform would add these to commands of ours that the user never meant.

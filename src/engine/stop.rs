@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Result, anyhow};
 use humantime::format_duration;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
@@ -14,8 +14,8 @@ pub struct Stop {
     started: OnceLock<Instant>,
 }
 
-pub fn idle_for(limit: Duration) -> Error {
-    anyhow!("Stopped after idle_timeout ({}) with no output", format_duration(limit))
+pub fn idle_for(limit: Duration) -> String {
+    format!("Stopped after idle_timeout ({}) with no output", format_duration(limit))
 }
 
 impl Stop {
@@ -29,14 +29,14 @@ impl Stop {
     }
 
     /// Resolves, with the reason, when the run must end.
-    pub async fn due(&self) -> Error {
+    pub async fn due(&self) -> String {
         let Some((started, limit)) = self.started.get().zip(self.run_timeout) else {
             self.cancel.cancelled().await;
-            return anyhow!("Interrupted");
+            return "Interrupted".into();
         };
         match self.cancel.run_until_cancelled(sleep_until(*started + limit)).await {
-            Some(()) => anyhow!("Stopped after run_timeout ({})", format_duration(limit)),
-            None => anyhow!("Interrupted"),
+            Some(()) => format!("Stopped after run_timeout ({})", format_duration(limit)),
+            None => "Interrupted".into(),
         }
     }
 
@@ -44,7 +44,7 @@ impl Stop {
     pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         tokio::select! {
             biased;
-            reason = self.due() => Err(reason),
+            reason = self.due() => Err(anyhow!(reason)),
             result = work => result,
         }
     }

@@ -5,63 +5,82 @@ use std::fmt::Display;
 use anyhow::{Error, anyhow};
 use regex::Regex;
 
-use super::program::SUDO_PROMPT;
-use crate::event::{Event, Events};
-use crate::output::{Assembler, Excerpts, Lines, LogFile, Masker, Tail};
-use crate::plan::Audience;
+use super::compile::SUDO_PROMPT;
+use crate::output::{Assembler, Event, Events, Excerpts, Lines, LogFile, Tail};
+use crate::plan::OutputTarget;
 
-const LONGEST_ANSWER: usize = 1 << 20;
+/// Small events keep the queue small too.
+const EVENT_BYTES: usize = 32 * 1024;
 
 pub struct Transcript {
     assembler: Assembler,
     excerpts: Excerpts,
     events: Events,
+    /// Gets a copy of every step's output.
     log: Option<LogFile>,
-    /// `None` outside steps, where login banners and sudo speak: that is shown only in an error.
-    audience: Option<Audience>,
+    destination: Destination,
     /// Whether the output is that of our own commands, and so a diagnosis that an error may quote.
-    pub is_ours: bool,
+    is_ours: bool,
     tail: Tail,
-    pub answer: Vec<u8>,
+}
+
+enum Destination {
+    /// Outside steps, where login banners and sudo speak, output is shown only in an error.
+    Nowhere,
+    Console,
+    Log(LogFile),
 }
 
 impl Transcript {
-    pub fn new(masker: Masker, excerpts: Excerpts, events: Events, log: Option<LogFile>) -> Self {
-        let assembler = Assembler::new(masker);
+    pub fn new(excerpts: Excerpts, events: Events, log: Option<LogFile>) -> Self {
+        let assembler = Assembler::new(events.secrets.masker());
         Self {
             assembler,
             excerpts,
             events,
             log,
-            audience: None,
+            destination: Destination::Nowhere,
             is_ours: true,
             tail: Tail::default(),
-            answer: Vec::new(),
         }
     }
 
-    pub fn conceal(&mut self, secret: &str) {
-        self.assembler.conceal(secret);
+    /// Starts on the output that comes before any step.
+    pub async fn begin_login(&mut self) {
+        self.begin_diagnosis().await;
+        self.destination = Destination::Nowhere;
     }
 
-    /// Starts on the output of another step, or of none.
-    pub async fn begin(&mut self, audience: Option<Audience>) {
+    /// Starts on the output of our own commands, and leaves the destination as it is.
+    pub async fn begin_diagnosis(&mut self) {
         self.finish().await;
         self.tail = Tail::default();
-        self.is_ours = audience.is_none();
-        if let Some(Audience::Log(log)) = &audience {
-            self.events.notice(format!("Output goes to {}", log.path().display())).await;
+        self.is_ours = true;
+    }
+
+    /// Starts on the output of a step.
+    pub async fn begin_step(&mut self, target: &OutputTarget) {
+        self.begin_diagnosis().await;
+        self.destination = Destination::Console;
+        if let OutputTarget::LogFile(path) = target {
+            match LogFile::open(path) {
+                Ok(log) => {
+                    self.events.notice(format!("Output goes to {}", log.path().display())).await;
+                    self.destination = Destination::Log(log);
+                }
+                Err(error) => self.fall_back_to_console(&error),
+            }
         }
-        self.audience = audience;
+    }
+
+    /// From here on, the output may hold the user's values.
+    pub fn begin_users_output(&mut self) {
+        self.is_ours = false;
     }
 
     pub async fn push(&mut self, bytes: &[u8]) {
-        if let Some(Audience::Caller) = self.audience {
-            let room = LONGEST_ANSWER - self.answer.len();
-            return self.answer.extend(&bytes[..bytes.len().min(room)]);
-        }
-        // Small events keep the queue small too.
-        for piece in bytes.chunks(32 * 1024) {
+        self.assembler.set_masker(self.events.secrets.masker());
+        for piece in bytes.chunks(EVENT_BYTES) {
             self.assembler.push(piece);
             self.deliver().await;
         }
@@ -74,26 +93,26 @@ impl Transcript {
     }
 
     /// The last lines, one of them perhaps unterminated.
-    pub fn tail(&mut self) -> String {
+    pub fn last_lines(&mut self) -> String {
         self.assembler.finish();
         self.record();
         self.tail.last_lines()
     }
 
     /// Leaves lines out of the last ones, so that earlier ones move up among them.
-    pub fn forget(&mut self, lines: &Regex) {
+    pub fn leave_out(&mut self, lines: &Regex) {
         self.tail.leave_out(lines);
     }
 
     /// The rest of the last line, if that starts with `prefix`.
     pub fn diagnosis(&mut self, prefix: &str) -> Option<String> {
-        let tail = self.tail();
-        Some(self.excerpts.mask(tail.lines().next_back()?.strip_prefix(prefix)?))
+        let lines = self.last_lines();
+        Some(self.excerpts.mask(lines.lines().next_back()?.strip_prefix(prefix)?))
     }
 
     /// An error whose first line is its summary, and which quotes the last lines or says where they are.
     pub fn failure(&mut self, summary: impl Display, detail: &str) -> Error {
-        let last_lines = self.tail().replace(SUDO_PROMPT, "");
+        let last_lines = self.last_lines().replace(SUDO_PROMPT, "");
         let excerpt = self.excerpts.describe(&last_lines, &self.tail, self.is_ours);
         let message = format!("{summary}\n{detail}");
         anyhow!(format!("{}\n{excerpt}", message.trim_end()).trim_end().to_owned())
@@ -109,7 +128,7 @@ impl Transcript {
     fn record(&mut self) -> Option<String> {
         let Lines { console, plain } = self.assembler.take();
         self.tail.push(&plain);
-        if plain.is_empty() || self.audience.is_none() {
+        if plain.is_empty() || matches!(self.destination, Destination::Nowhere) {
             return None;
         }
 
@@ -118,13 +137,15 @@ impl Transcript {
             self.events.warn(format!("The log is incomplete\n{error:#}"));
             self.log = None;
         }
-        if let Some(Audience::Log(log)) = &self.audience {
-            let Err(error) = log.append(&plain) else {
-                return None;
-            };
-            self.events.warn(format!("The log is incomplete; the rest is on the console\n{error:#}"));
-            self.audience = Some(Audience::User);
+        if let Destination::Log(log) = &self.destination {
+            let error = log.append(&plain).err()?;
+            self.fall_back_to_console(&error);
         }
         Some(console)
+    }
+
+    fn fall_back_to_console(&mut self, error: &Error) {
+        self.events.warn(format!("The log is incomplete; the rest is on the console\n{error:#}"));
+        self.destination = Destination::Console;
     }
 }

@@ -1,4 +1,4 @@
-//! The arguments that both provisioners take.
+//! The arguments that every flavour takes.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::Target;
-use crate::limits;
+use crate::base::limits;
+use crate::base::{Platform, Secret};
 use crate::output::ErrorOutput;
-use crate::plan::{Action, Command, ExitPolicy, Step};
-use crate::schema::{Interval, Review, Scalar, Secret, arguments};
-use crate::transport::SshBlock;
+use crate::plan::{Command, ExitPolicy, Step, Task};
+use crate::schema::{ArgumentPath, Diagnostics, Interval, Scalar, arguments};
 
 pub const DEFAULT_MAX_RETRIES: u32 = 3;
 
@@ -44,30 +44,29 @@ arguments! {
         wait_for_retry: Interval = "30s",
         /// The last command reboots the host: wait until it is back. Chef waits only when it reboots.
         expect_reboot: bool,
-        /// SSH settings that the `connection` block has no room for.
-        ssh: SshBlock,
     }
 }
 
 impl RunOptions {
-    pub fn check(&self, review: &mut Review) {
+    pub fn check(&self, diagnostics: &mut Diagnostics) {
         if self.ready_command.is_some()
             && self.ready_timeout.0.is_zero()
-            && review.are_known(&["ready_timeout"])
+            && diagnostics.are_known(&["ready_timeout"])
         {
-            review.report("ready_timeout", "must be more than 0 for ready_command");
+            diagnostics.error("ready_timeout", "must be more than 0 for ready_command");
         }
     }
 
-    pub fn secret_environment(&self, review: &mut Review) -> Vec<(String, String)> {
+    pub fn secret_environment(&self, diagnostics: &mut Diagnostics) -> Vec<(String, String)> {
         let mut variables = Vec::new();
         for (index, VariableName(name)) in self.secret_environment.iter().enumerate() {
             // The error of a value that is not Unicode would quote it.
             let value =
-                std::env::var(name).ok().with_context(|| format!("{name} is not set where Terraform runs"));
+                std::env::var(name).ok().with_context(|| format!("{name} is not set on this machine"));
             let value = value.and_then(|value| check_variable(name, &value).map(|()| value));
-            if let Some(value) = review.check(&format!("secret_environment[{index}]"), value) {
-                review.conceal(&value);
+            if let Some(value) = diagnostics.check(ArgumentPath::element("secret_environment", index), value)
+            {
+                diagnostics.add_secret(&value);
                 variables.push((name.clone(), value));
             }
         }
@@ -90,17 +89,24 @@ impl RunOptions {
         let (Some(text), Interval(patience)) = (&self.ready_command, self.ready_timeout) else {
             return Vec::new();
         };
-        vec![Step::run("Wait for ready_command", Command { awaited_for: Some(patience), ..command(text) })]
+        vec![Step::run(
+            "ready",
+            "Wait for ready_command",
+            Command { repeat_for: Some(patience), ..command(text) },
+        )]
     }
 
     /// An install command, made patient with a host that is still setting itself up.
     pub fn install_steps(&self, label: &str, mut command: Command, target: &Target) -> Vec<Step> {
         let Interval(patience) = self.ready_timeout;
-        command.policy.lock_patience = patience;
-        let first_boot =
-            Step { label: "Wait for cloud-init".into(), action: Action::AwaitFirstBoot(patience) };
-        let waits = patience > Duration::ZERO && target.platform == crate::transport::Platform::Unix;
-        waits.then_some(first_boot).into_iter().chain([Step::run(label, command)]).collect()
+        command.policy.lock_timeout = patience;
+        let first_boot = Step {
+            id: "first_boot".into(),
+            label: "Wait for cloud-init".into(),
+            task: Task::AwaitFirstBoot(patience),
+        };
+        let waits = patience > Duration::ZERO && target.platform == Platform::Unix;
+        waits.then_some(first_boot).into_iter().chain([Step::run("install", label, command)]).collect()
     }
 }
 

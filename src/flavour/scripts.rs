@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use anyhow::{Result, bail, ensure};
 
+use crate::base::Platform;
+use crate::base::local;
 use crate::engine::{OPEN_QUOTE, syntax_error};
-use crate::local;
-use crate::plan::{Body, Script};
+use crate::plan::{Body, Entries, Script};
 use crate::schema::choice;
-use crate::transport::Platform;
 
 choice! {
     pub enum Interpreter {
@@ -56,7 +56,7 @@ fn to_unix(bytes: &[u8]) -> Vec<u8> {
         .collect()
 }
 
-pub fn from_inline(entries: &[String], interpreter: Interpreter, endings: LineEndings) -> Script {
+pub fn entries(entries: &[String], endings: LineEndings) -> Entries {
     // Splitting a CRLF file at "\n" leaves a CR at the end of each entry.
     let clean = |entry: &String| {
         let line = format!("{}\n", local::without_bom(entry));
@@ -64,23 +64,24 @@ pub fn from_inline(entries: &[String], interpreter: Interpreter, endings: LineEn
         line.pop();
         line
     };
-    let entries: Vec<String> = entries.iter().map(clean).collect();
-    match interpreter {
-        Interpreter::Raw => Script { interpreter: Vec::new(), body: Body::Raw(entries) },
-        Interpreter::PowerShell => {
-            Script { interpreter: vec![Script::POWERSHELL.into()], body: Body::Entries(entries) }
+    Entries(entries.iter().map(clean).collect())
+}
+
+pub fn from_inline(inline: &[String], interpreter: Interpreter, endings: LineEndings) -> Script {
+    let entries = entries(inline, endings);
+    let program = match interpreter {
+        Interpreter::PowerShell => vec![Script::POWERSHELL.into()],
+        Interpreter::Cmd => vec![Script::CMD.into()],
+        Interpreter::Sh | Interpreter::Raw => {
+            shebang(entries.0.first().map_or("", |first| first.trim_start()))
         }
-        Interpreter::Cmd => Script { interpreter: vec![Script::CMD.into()], body: Body::Entries(entries) },
-        Interpreter::Sh => {
-            let interpreter = shebang(entries.first().map_or("", |first| first.trim_start()));
-            let mut script = Script { interpreter, body: Body::default() };
-            script.body = match script.shell() {
-                Some(_) => Body::Entries(entries),
-                None => Body::Whole((entries.join("\n") + "\n").into()),
-            };
-            script
-        }
+    };
+    let mut script = Script { interpreter: program, body: Body::Inline(entries) };
+    // Only for a shell can we tell which entry failed.
+    if interpreter == Interpreter::Sh && script.shell().is_none() {
+        script.body = Body::Whole(script.text());
     }
+    script
 }
 
 pub fn from_file(path: &str, platform: Platform, endings: LineEndings) -> Result<Script> {
@@ -113,9 +114,11 @@ fn shebang(script: &str) -> Vec<String> {
 
 /// Refuses an `inline` list that no Unix shell could read.
 pub fn check_syntax(script: &Script) -> Result<()> {
-    let error =
-        script.shell_inline().zip(script.shell()).and_then(|(text, shell)| syntax_error(&text, shell));
-    match error.and_then(|(line, kind)| Some((script.body.locate(line)?.0, kind))) {
+    let Some((entries, shell)) = script.entries().zip(script.shell()) else {
+        return Ok(());
+    };
+    match syntax_error(&entries.text(), shell).and_then(|(line, kind)| Some((entries.locate(line)?.0, kind)))
+    {
         Some((position, kind)) => {
             bail!("has a syntax error in the command that starts at {position}: {kind}")
         }
@@ -125,7 +128,7 @@ pub fn check_syntax(script: &Script) -> Result<()> {
 
 /// Refuses a quote that is left open, if it would be open to PowerShell too.
 pub fn check_quotes(script: &Script) -> Result<()> {
-    let text = script.shell_inline().unwrap_or_default();
+    let text = script.shell_entries().map(Entries::text).unwrap_or_default();
     let quotes_alike =
         text.is_ascii() && !["\\", "`", "#", "@'", "@\"", "--%"].iter().any(|mark| text.contains(mark));
     let is_open = quotes_alike && syntax_error(&text, "sh").is_some_and(|(_, kind)| kind == OPEN_QUOTE);

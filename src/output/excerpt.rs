@@ -1,7 +1,7 @@
 //! Decides what an error says of the host's output.
 //!
-//! Terraform hides a provisioner's output when an argument is sensitive, but it shows errors, and
-//! it does not tell a plugin which arguments are sensitive.
+//! Our caller may hide the output when an argument is sensitive, and still show errors. It does
+//! not tell us which arguments are sensitive.
 
 use std::path::PathBuf;
 use std::time::SystemTime;
@@ -57,7 +57,7 @@ impl Excerpts {
                 "{reason}, since it may be sensitive. To see it here, set error_output = {advice}."
             ));
             parts.push(match self.save(tail.kept()) {
-                // Terraform does not break an indented line, so the path stays whole.
+                // An indented line is not wrapped, so the path stays whole.
                 Ok(path) => {
                     format!(
                         "Its last lines, up to {KEPT_LINES}, are in this private file:\n  {}",

@@ -8,7 +8,7 @@ const COMMONPLACE: [&str; 5] = ["true", "false", "null", "none", "utf-8"];
 
 /// The values inside a secret that is JSON, TOML, or lines such as `KEY=value` and `key: value`.
 pub fn values_inside(secret: &str) -> Vec<String> {
-    let secret = crate::local::without_bom(secret);
+    let secret = crate::base::local::without_bom(secret);
     let mut values = Vec::new();
     if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(secret) {
         add_json(&json, &mut values);

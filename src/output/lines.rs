@@ -10,7 +10,7 @@ use super::mask::{LONGEST_PATTERN, MASK, Masker};
 
 /// A longer line is let go in parts of about this size, so memory stays flat.
 const PART: usize = 32 * 1024;
-/// Terraform silently drops a line of 64 KiB, with the rest of its message.
+/// Consoles that read with Go's line scanner silently drop a line of 64 KiB, and what follows it.
 const CONSOLE_LINE: usize = 60 * 1024;
 /// The most colour changes that are kept for one part of a line.
 const COLOURS_PER_PART: usize = 2048;
@@ -47,8 +47,8 @@ impl Assembler {
         }
     }
 
-    pub fn conceal(&mut self, secret: &str) {
-        self.line.masker = self.line.masker.and(secret);
+    pub fn set_masker(&mut self, masker: Masker) {
+        self.line.masker = masker;
     }
 
     pub fn push(&mut self, bytes: &[u8]) {

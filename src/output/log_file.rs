@@ -21,6 +21,21 @@ impl LogFile {
         Ok(Self { path, file: file.into() })
     }
 
+    /// Finds what would keep [`Self::open`] from working, as far as that shows without writing.
+    pub fn check(path: &Path) -> Result<()> {
+        let check = || {
+            let path = std::path::absolute(path)?;
+            let nearest = path.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(&path);
+            if nearest == path {
+                ensure!(path.is_file(), "it is not a regular file");
+            } else {
+                ensure!(nearest.is_dir(), "{} is not a folder", nearest.display());
+            }
+            Ok(())
+        };
+        check().with_context(|| format!("cannot write {}", path.display()))
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }
@@ -37,5 +52,5 @@ fn open_private(path: &Path) -> Result<File> {
     if let Some(folder) = path.parent() {
         fs::create_dir_all(folder)?;
     }
-    Ok(crate::os::open_private(OpenOptions::new().create(true).append(true), path)?)
+    Ok(crate::base::os::open_private(OpenOptions::new().create(true).append(true), path)?)
 }

@@ -22,7 +22,6 @@ const SHORTEST_DISTINCT_VALUE: usize = 8;
 /// Masks each line of each secret, so that indentation and line endings do not matter.
 #[derive(Clone, Default)]
 pub struct Masker {
-    secrets: Arc<[String]>,
     patterns: Option<AhoCorasick>,
     /// The patterns from this one on match only whole words.
     first_word: usize,
@@ -63,11 +62,7 @@ impl Masker {
             builder.kind(Some(AhoCorasickKind::ContiguousNFA));
             builder.build(anywhere.into_iter().chain(words)).expect("secrets are limited in size")
         });
-        Self { secrets: secrets.into(), patterns, first_word, whole_lines: whole_lines.into() }
-    }
-
-    pub(super) fn and(&self, secret: &str) -> Self {
-        Self::new(&[&self.secrets[..], &[secret.to_owned()]].concat())
+        Self { patterns, first_word, whole_lines: whole_lines.into() }
     }
 
     /// The secret parts of `text`: in order, and neither overlapping nor touching.

@@ -1,14 +1,22 @@
 //! Arguments, declared once: [`arguments!`] yields the schema, the decoder and the reference.
+//!
+//! A front end hands in a [`Value`]. Each Rust type that is an [`Argument`] decodes its part of
+//! that, and records what is wrong in [`Diagnostics`] under an [`ArgumentPath`]. [`Rules`] relate
+//! the arguments of one block. A [`Field`] describes an argument to front ends and to the manual.
 
-mod review;
+mod diagnostics;
+mod path;
+#[cfg(test)]
+pub mod reference;
 mod rules;
 mod types;
 mod value;
 
-pub use review::{Problem, Review};
+pub use diagnostics::{Diagnostics, Problem};
+pub use path::{ArgumentPath, PathStep};
 pub use rules::Rules;
 pub(crate) use types::choice;
-pub use types::{Interval, Json, JsonObject, Scalar, Secret, Verbatim};
+pub use types::{Interval, Json, JsonObject, Scalar, Verbatim};
 pub use value::Value;
 
 /// The HCL type of an attribute.
@@ -32,6 +40,7 @@ pub enum Shape {
 
 /// The declaration of one argument.
 #[derive(Clone, Debug)]
+#[cfg_attr(not(test), expect(dead_code, reason = "a test writes the manual from the other fields"))]
 pub struct Field {
     pub name: &'static str,
     pub description: &'static str,
@@ -51,7 +60,7 @@ pub trait Argument: Default {
     fn shape() -> Shape;
 
     /// Decodes a known value that is not null.
-    fn decode(value: &Value, review: &mut Review) -> Option<Self>;
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self>;
 
     /// Whether the value stands for "not given". Modules often pass `""` for that.
     fn is_unset(value: &Value) -> bool {
@@ -62,7 +71,7 @@ pub trait Argument: Default {
 /// A set of arguments: a block, or a group that several blocks share.
 pub trait Arguments: Sized {
     fn fields() -> Vec<Field>;
-    fn decode_fields(block: &Value, review: &mut Review) -> Self;
+    fn decode_fields(block: &Value, diagnostics: &mut Diagnostics) -> Self;
 }
 
 pub(crate) fn declare<T: Argument>(
@@ -91,13 +100,13 @@ pub(crate) fn decode_field<T: Argument>(
     let unset = T::is_unset(value);
     rules.record(name, (*value != Value::Unknown).then_some(!unset));
     if !value.is_known() {
-        rules.review().within(name, Review::mark_unknown);
+        rules.diagnostics().within(name, Diagnostics::mark_unknown);
     }
-    let decoded = rules.review().within(name, |review| match (value, default) {
+    let decoded = rules.diagnostics().within(name, |diagnostics| match (value, default) {
         (Value::Unknown, _) => None,
-        _ if !unset => T::decode(value, review),
-        (_, Some(default)) => T::decode(&Value::String(default.into()), review),
-        _ if T::REQUIRED => review.reject("is required and must not be empty"),
+        _ if !unset => T::decode(value, diagnostics),
+        (_, Some(default)) => T::decode(&Value::String(default.into()), diagnostics),
+        _ if T::REQUIRED => diagnostics.reject("is required and must not be empty"),
         _ => None,
     });
     decoded.unwrap_or_default()
@@ -131,14 +140,14 @@ macro_rules! arguments {
 
             fn decode_fields(
                 block: &$crate::schema::Value,
-                review: &mut $crate::schema::Review,
+                diagnostics: &mut $crate::schema::Diagnostics,
             ) -> Self {
-                let rules = &mut $crate::schema::Rules::new(review);
+                let rules = &mut $crate::schema::Rules::new(diagnostics);
                 let decoded = Self {
                     $($field: $crate::schema::decode_field(
                         block, stringify!($field), None $(.or(Some($default)))?, rules,
                     ),)*
-                    $($($group: $crate::schema::Arguments::decode_fields(block, rules.review()),)*)?
+                    $($($group: $crate::schema::Arguments::decode_fields(block, rules.diagnostics()),)*)?
                 };
                 $(let $rules = rules; $checks)?
                 decoded
@@ -152,9 +161,9 @@ macro_rules! arguments {
 
             fn decode(
                 value: &$crate::schema::Value,
-                review: &mut $crate::schema::Review,
+                diagnostics: &mut $crate::schema::Diagnostics,
             ) -> Option<Self> {
-                Some($crate::schema::Arguments::decode_fields(value, review))
+                Some($crate::schema::Arguments::decode_fields(value, diagnostics))
             }
         }
     };

@@ -1,25 +1,25 @@
 //! Checks that relate the arguments of one block. Each is skipped while it needs an unknown value.
 
-use super::Review;
+use super::Diagnostics;
 
 /// Which arguments of a block were given.
 pub struct Rules<'a> {
-    review: &'a mut Review,
+    diagnostics: &'a mut Diagnostics,
     given: Vec<(&'static str, Option<bool>)>,
 }
 
 impl<'a> Rules<'a> {
-    pub(crate) fn new(review: &'a mut Review) -> Self {
+    pub(crate) fn new(diagnostics: &'a mut Diagnostics) -> Self {
         let given = Vec::new();
-        Self { review, given }
+        Self { diagnostics, given }
     }
 
     pub(super) fn record(&mut self, name: &'static str, given: Option<bool>) {
         self.given.push((name, given));
     }
 
-    pub(crate) fn review(&mut self) -> &mut Review {
-        self.review
+    pub(crate) fn diagnostics(&mut self) -> &mut Diagnostics {
+        self.diagnostics
     }
 
     /// `None` while the value is unknown: it may yet turn out null.
@@ -28,29 +28,29 @@ impl<'a> Rules<'a> {
         entry.expect("a rule names an argument of its own block").1
     }
 
-    pub fn at_most_one(&mut self, names: &[&str]) {
+    pub fn at_most_one(&mut self, names: &[&'static str]) {
         let mut given = names.iter().filter(|name| self.given(name) == Some(true));
         if let (Some(first), Some(second)) = (given.next(), given.next()) {
-            self.review.report(second, format!("conflicts with {first}; set only one"));
+            self.diagnostics.error(*second, format!("conflicts with {first}; set only one"));
         }
     }
 
-    pub fn exactly_one(&mut self, names: &[&str]) {
+    pub fn exactly_one(&mut self, names: &[&'static str]) {
         self.at_most_one(names);
         if self.none_of(names) {
             let message = format!("set one of {}", names.join(", "));
-            self.review.report(names[0], message);
+            self.diagnostics.error(names[0], message);
         }
     }
 
     /// `name` is of use only beside one of `others`.
-    pub fn needs(&mut self, name: &str, others: &[&str]) {
+    pub fn needs(&mut self, name: &'static str, others: &[&'static str]) {
         if self.given(name) == Some(true) && self.none_of(others) {
-            self.review.report(name, format!("needs {}", others.join(" or ")));
+            self.diagnostics.error(name, format!("needs {}", others.join(" or ")));
         }
     }
 
-    fn none_of(&self, names: &[&str]) -> bool {
+    fn none_of(&self, names: &[&'static str]) -> bool {
         names.iter().all(|name| self.given(name) == Some(false))
     }
 }

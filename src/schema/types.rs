@@ -1,13 +1,12 @@
 //! The Rust types that arguments decode to.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
-use super::{Argument, Review, Shape, Type, Value};
-use crate::local;
+use super::{Argument, Diagnostics, PathStep, Shape, Type, Value};
+use crate::base::{Platform, Secret, local};
 
 /// An argument that is read from the text of a string, number or bool.
 pub trait Scalar: Default {
@@ -23,9 +22,9 @@ impl<T: Scalar> Argument for T {
         Shape::Attribute(T::TYPE)
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
         let parsed = value.as_text().context("must be text").and_then(T::parse);
-        parsed.map_or_else(|error| review.reject(error), Some)
+        parsed.map_or_else(|error| diagnostics.reject(error), Some)
     }
 }
 
@@ -56,9 +55,9 @@ impl Argument for bool {
         Shape::Attribute(Type::Bool)
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
         let flag = value.as_text().and_then(|text| text.parse().ok());
-        flag.or_else(|| review.reject("must be true or false"))
+        flag.or_else(|| diagnostics.reject("must be true or false"))
     }
 
     fn is_unset(value: &Value) -> bool {
@@ -73,8 +72,8 @@ impl<T: Argument> Argument for Option<T> {
         T::shape()
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
-        T::decode(value, review).map(Some)
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
+        T::decode(value, diagnostics).map(Some)
     }
 
     fn is_unset(value: &Value) -> bool {
@@ -82,11 +81,11 @@ impl<T: Argument> Argument for Option<T> {
     }
 }
 
-fn decode_element<T: Argument>(index: &str, value: &Value, review: &mut Review) -> Option<T> {
-    review.within(index, |review| match value {
+fn decode_element<T: Argument>(step: PathStep, value: &Value, diagnostics: &mut Diagnostics) -> Option<T> {
+    diagnostics.within(step, |diagnostics| match value {
         Value::Unknown => None,
-        Value::Null => review.reject("must not be null"),
-        _ => T::decode(value, review),
+        Value::Null => diagnostics.reject("must not be null"),
+        _ => T::decode(value, diagnostics),
     })
 }
 
@@ -98,11 +97,11 @@ impl<T: Argument> Argument for Vec<T> {
         }
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
         let Value::List(items) = value else {
-            return review.reject("must be a list");
+            return diagnostics.reject("must be a list");
         };
-        let decode = |(index, item)| decode_element(&format!("[{index}]"), item, review);
+        let decode = |(index, item)| decode_element(PathStep::Index(index), item, diagnostics);
         Some(items.iter().enumerate().filter_map(decode).collect())
     }
 }
@@ -112,27 +111,25 @@ impl<K: Scalar + Ord> Argument for BTreeMap<K, String> {
         Shape::Attribute(Type::Map(Type::String.into()))
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
         let Value::Map(members) = value else {
-            return review.reject("must be a map");
+            return diagnostics.reject("must be a map");
         };
         let given = members.iter().filter(|(_, member)| **member != Value::Null);
         let decode = |(key, member): (&String, &Value)| {
-            let index = format!("[{key:?}]");
-            let key = review.check(&index, K::parse(key))?;
-            Some((key, decode_element(&index, member, review)?))
+            let step = PathStep::Key(key.clone());
+            let key = diagnostics.check(step.clone(), K::parse(key))?;
+            Some((key, decode_element(step, member, diagnostics)?))
         };
         Some(given.filter_map(decode).collect())
     }
 }
 
-/// Text that is masked in output and never printed.
-#[derive(Clone, Default, PartialEq)]
-pub struct Secret(pub String);
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret")
+impl Scalar for Platform {
+    fn parse(text: &str) -> Result<Self> {
+        let found =
+            [Platform::Unix, Platform::Windows].into_iter().find(|platform| platform.to_string() == text);
+        found.with_context(|| format!("{text:?} is not one of: unix, windows"))
     }
 }
 
@@ -143,9 +140,9 @@ impl Argument for Secret {
         String::shape()
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
-        let text = String::decode(value, review)?;
-        review.conceal(&text);
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
+        let text = String::decode(value, diagnostics)?;
+        diagnostics.add_secret(&text);
         Some(Self(text))
     }
 }
@@ -159,7 +156,7 @@ impl Argument for Verbatim {
         String::shape()
     }
 
-    fn decode(value: &Value, _: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, _: &mut Diagnostics) -> Option<Self> {
         value.as_text().map(|text| Self(text.to_owned()))
     }
 
@@ -196,9 +193,9 @@ impl Argument for Json {
         Shape::Attribute(Type::Any)
     }
 
-    fn decode(value: &Value, review: &mut Review) -> Option<Self> {
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
         let json = value.to_json().ok().map(Self);
-        json.or_else(|| review.reject("holds a number that is not finite"))
+        json.or_else(|| diagnostics.reject("holds a number that is not finite"))
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
-use super::Stream;
+use crate::net::Stream;
 
 pub const KEEPALIVE: Duration = Duration::from_secs(2);
 /// Silence is counted in ticks, so time in which this process was suspended is not held

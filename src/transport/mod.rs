@@ -1,4 +1,9 @@
-//! Reaches a host and runs one command at a time on it. A transport knows nothing of plans.
+//! Reaches a host and runs commands on it. A transport knows nothing of plans.
+//!
+//! A front end fills in [`Settings`]. The [`Dialer`] made from them tries its [`Transport`], SSH or
+//! WinRM, again and again until that gives a [`Connection`] or a fatal [`Refusal`]. A connection
+//! starts a [`Process`], which is a pair of queues. Both transports reach the host's port by a
+//! route, which may lead through a proxy, a command and a bastion.
 
 mod link;
 mod proxy;
@@ -9,25 +14,20 @@ mod ssh;
 mod winrm;
 
 use std::fmt::{self, Display};
-use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::mpsc;
 
-pub use proxy::Proxy;
+pub use proxy::{Proxy, ProxyScheme};
 pub use retry::Dialer;
 pub use route::dial_tcp;
-pub use settings::{ConnectionBlock, Platform, ProxyScheme, SshBlock};
+pub use settings::{FirstHop, Protocol, Settings, SshLogin, WinRmLogin};
+pub use ssh::{Credentials, HostKeys, parse_certificate, parse_private_key};
 
-use crate::event::Events;
-use crate::schema::Review;
-
-pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
-pub type Stream = Box<dyn Duplex>;
+use crate::net::{Address, Stream};
+use crate::output::Events;
 
 /// A way to log in to one host.
 #[async_trait]
@@ -113,39 +113,4 @@ impl Refusal {
     fn at(self, hop: impl Display) -> Self {
         self.kind.because(format_args!("{hop}: {}", self.reason))
     }
-}
-
-/// A host's name or address, and a port.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Address {
-    pub host: String,
-    pub port: u16,
-}
-
-impl Address {
-    pub fn new(host: &str, port: u16) -> Self {
-        let host = host.trim().trim_matches(['[', ']']).to_owned();
-        Self { host, port }
-    }
-}
-
-impl Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.host.contains(':') {
-            true => write!(f, "[{}]:{}", self.host, self.port),
-            false => write!(f, "{}:{}", self.host, self.port),
-        }
-    }
-}
-
-/// Checks the settings and reads the keys, without touching the network.
-pub fn prepare(connection: &ConnectionBlock, ssh: &SshBlock, review: &mut Review) -> Dialer {
-    let route = route::Route::prepare(connection, ssh, review);
-    let transport: Box<dyn Transport> = match connection.r#type {
-        settings::Protocol::Ssh => Box::new(ssh::Ssh::prepare(connection, ssh, route, review)),
-        settings::Protocol::WinRm => Box::new(winrm::WinRm::prepare(connection, route, review)),
-    };
-    // One attempt needs a moment, however short the timeout.
-    let timeout = connection.timeout.0.max(Duration::from_secs(1));
-    Dialer::new(transport, timeout, ssh.max_login_attempts)
 }

@@ -11,13 +11,23 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWrite
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_socks::tcp::Socks5Stream;
 
+use super::Refusal;
 use super::RefusalKind::{Fatal, Unreachable};
-use super::settings::ProxyScheme;
-use super::{Address, Refusal, Stream};
-use crate::schema::Secret;
-use crate::{os, quote};
+use crate::base::Secret;
+use crate::base::os;
+use crate::base::quote;
+use crate::net::Address;
+use crate::net::Stream;
+use crate::schema::choice;
 
 const LONGEST_REPLY: u64 = 64 * 1024;
+
+choice! {
+    pub enum ProxyScheme {
+        Http = "http" | "https",
+        Socks5 = "socks5" | "socks5h",
+    }
+}
 
 pub struct Proxy {
     pub scheme: ProxyScheme,

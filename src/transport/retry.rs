@@ -7,7 +7,7 @@ use humantime::format_duration;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::{Connection, Refusal, RefusalKind, Transport};
-use crate::event::{Event, Events};
+use crate::output::{Event, Events};
 
 pub struct Dialer {
     transport: Box<dyn Transport>,
@@ -44,7 +44,7 @@ impl Dialer {
                 let limit = if out_of_logins { " within max_login_attempts" } else { "" };
                 return Err(anyhow!("Cannot connect to {}{limit}\n{reason}", self.transport));
             }
-            self.say_why(&reason, events).await;
+            self.announce_wait(&reason, events).await;
             cause = reason;
             sleep_until(deadline.min(Instant::now() + pause(kind, refused_logins))).await;
         }
@@ -56,7 +56,7 @@ impl Dialer {
     }
 
     /// Says why we are waiting, unless that was the last thing said.
-    pub async fn say_why(&mut self, reason: &str, events: &Events) {
+    pub async fn announce_wait(&mut self, reason: &str, events: &Events) {
         if self.last_reason.as_deref() != Some(reason) {
             self.last_reason = Some(reason.into());
             events.emit(Event::Waiting { reason: reason.into() }).await;

@@ -13,11 +13,12 @@ use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::RefusalKind::{Costly, Fatal, Unreachable};
-use super::proxy::{self, Proxy};
+use super::proxy;
 use super::ssh::{Client, Hop};
-use super::{Address, ConnectionBlock, Refusal, SshBlock, Stream};
-use crate::event::Events;
-use crate::schema::Review;
+use super::{FirstHop, Refusal, SshLogin};
+use crate::net::Address;
+use crate::net::Stream;
+use crate::output::Events;
 
 const DIAL_DEADLINE: Duration = Duration::from_secs(10);
 /// Longer than any real round trip, so that a host that is up sees one connection.
@@ -31,12 +32,6 @@ pub struct Route {
     bastion: Option<Bastion>,
 }
 
-enum FirstHop {
-    Direct,
-    Proxy(Proxy),
-    Command(String),
-}
-
 struct Bastion {
     hop: Hop,
     /// Kept between attempts, so that waiting for a host costs the bastion one login.
@@ -44,27 +39,11 @@ struct Bastion {
 }
 
 impl Route {
-    pub fn prepare(connection: &ConnectionBlock, ssh: &SshBlock, review: &mut Review) -> Self {
-        let first = match (&connection.proxy_host, &ssh.proxy_command) {
-            (None, None) => FirstHop::Direct,
-            (proxy, Some(command)) => {
-                if proxy.is_some() {
-                    review.report("ssh.proxy_command", "conflicts with connection.proxy_host; set only one");
-                }
-                FirstHop::Command(command.clone())
-            }
-            (Some(host), None) => FirstHop::Proxy(Proxy {
-                scheme: connection.proxy_scheme,
-                address: Address::new(&host.0, connection.proxy_port.unwrap_or_default()),
-                login: connection
-                    .proxy_user_name
-                    .clone()
-                    .map(|user| (user, connection.proxy_user_password.clone().unwrap_or_default())),
-            }),
-        };
-        let bastion =
-            Hop::bastion(connection, ssh, review).map(|hop| Bastion { hop, client: Mutex::default() });
-        Self { first, bastion }
+    pub fn new(first: FirstHop, bastion: Option<SshLogin>) -> Self {
+        Self {
+            first,
+            bastion: bastion.map(|login| Bastion { hop: Hop::new(login), client: Mutex::default() }),
+        }
     }
 
     /// Opens a stream to `target`, where `user` will log in.
@@ -76,8 +55,9 @@ impl Route {
             Some(client) if client.is_open() => client.clone(),
             slot => {
                 let login = hop.log_in(|| self.first.dial(&hop.address, &hop.user), events).await;
-                let login =
-                    login.map_err(|refusal| self.weigh(refusal).at(format_args!("bastion {}", hop.address)));
+                let login = login.map_err(|refusal| {
+                    self.adjust_retry_cost(refusal).at(format_args!("bastion {}", hop.address))
+                });
                 slot.insert(login?.into()).clone()
             }
         };
@@ -92,7 +72,7 @@ impl Route {
     }
 
     /// Slows retries down where each one starts a program.
-    pub fn weigh(&self, refusal: Refusal) -> Refusal {
+    pub fn adjust_retry_cost(&self, refusal: Refusal) -> Refusal {
         match (&self.first, refusal.kind) {
             (FirstHop::Command(_), Unreachable) => Costly.because(refusal.reason),
             _ => refusal,

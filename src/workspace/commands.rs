@@ -97,7 +97,7 @@ impl Workspace {
     /// Makes and saves a plan. With the argument `-destroy`, it is a plan to destroy.
     pub fn plan(&self, options: Options) -> Result<Operation<Plan>, Error> {
         self.start("plan", options, |runner| async move {
-            let folder = crate::os::private_folder(&std::env::temp_dir())
+            let folder = crate::base::os::private_folder(&std::env::temp_dir())
                 .map_err(Error::io("cannot make a folder for the plan"))?;
             let path = folder.path().join("plan");
             let more = runner

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::state::{self, Handover};
 use super::{Changes, Diagnostic, Error, Event, EventKind, Level, Options, Shared};
-use crate::os;
+use crate::base::os;
 
 /// How long a pipe may be silent after the program has ended. A daemon of its making may hold it.
 const DRAIN_GRACE: Duration = Duration::from_millis(500);

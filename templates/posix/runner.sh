@@ -20,7 +20,7 @@ step_umask=$(umask)
 setsid=$(command -v setsid)
 pending=
 outer=
-lent=
+temporary_files=
 last_line=
 unstarted=
 # Where an inline script notes its line. Other users cannot guess the name.
@@ -94,9 +94,9 @@ watch() {
   signal_groups KILL
 }
 
-take_back() {
-  [ -z "$lent" ] || eval "rm -f $lent" || say leftover "$lent"
-  lent=
+remove_temporary_files() {
+  [ -z "$temporary_files" ] || eval "rm -f $temporary_files" || say leftover "$temporary_files"
+  temporary_files=
 }
 
 # A step may clear the temp folder, and anyone may then take the staging folder's name.
@@ -106,7 +106,7 @@ is_stage_ours() { [ -e "$note" ] || [ -O "$stage" ]; }
 clean_up() {
   trap '' HUP INT TERM PIPE
   [ -z "$pending" ] || rm -rf "$pending" ${outer:+"$outer"}
-  take_back
+  remove_temporary_files
   kill "$watcher" 2>/dev/null
   wait "$watcher" 2>/dev/null
   ! is_stage_ours || rm -rf "$stage" || say leftover "$stage"
@@ -129,7 +129,11 @@ say running
 finish() {
   status=$1
   shift
-  [ -z "$unstarted" ] || [ "$status" = 0 ] || fail "The command could not be started."
+  if [ -n "$unstarted" ] && [ "$status" != 0 ]; then
+    say diagnosis
+    [ "$status" != 127 ] || fail "The command could not be started: there is no $program on the host."
+    fail "The command could not be started. The disk may be full, or the shell may refuse a variable."
+  fi
   line='' flags=''
   if [ "$status" != 0 ] && [ -n "$last_line" ]; then
     read -r line flags <"$note"
@@ -138,7 +142,7 @@ finish() {
   fi
   [ -z "$last_line" ] || echo 0 1<>"$note"
   last_line=
-  take_back
+  remove_temporary_files
   say exit "$status" "$line" "$flags"
   for passing; do [ "$status" != "$passing" ] || return 0; done
   exit 0
@@ -155,8 +159,9 @@ fail() {
 # and with the step's variables. It stays in the foreground, where it does not inherit an ignored
 # SIGINT. The group's file is written last, and so proves that the exit code is the command's own.
 launch() {
+  program=$1
   # shellcheck disable=SC2016 # The inner shell expands these.
-  set -- /bin/sh -c 'command -v "$1" >/dev/null || { echo "There is no $1 on the host."; exit 127; }
+  set -- /bin/sh -c 'command -v "$1" >/dev/null || exit 127
     shift && echo $$ >"$0/group" && [ ! -e "$0/stop" ] && exec "$@"' "$stage" "$@"
   if [ -n "$pty" ] || [ -z "$setsid" ]; then set -m; else set -- "$setsid" "$@"; fi
   (
@@ -171,10 +176,20 @@ launch() {
   [ ! -e "$stage/stop" ] || exit 1
   unstarted=
   [ -s "$stage/group" ] || [ ! -e "$stage/group" ] || unstarted=yes
-  is_stage_ours || mkdir -m 700 "$stage" || fail "The staging folder $stage is gone."
+  is_stage_ours || mkdir -m 700 "$stage" || { say diagnosis && fail "The staging folder $stage is gone."; }
   [ -d "$stage/scratch" ] || mkdir -m 700 "$stage/scratch" || fail
   true >"$stage/group" && true >>"$note"
   return "$status"
+}
+
+# send_value STATUS LIMIT: sends $stage/value in hexadecimal and then its size, and returns STATUS.
+send_value() {
+  size=$(wc -c <"$stage/value") || fail
+  [ "$size" -le "$2" ] || { say diagnosis && fail "The value is larger than the limit of $2 bytes."; }
+  od -An -v -tx1 "$stage/value" | while read -r bytes; do say data "$bytes"; done
+  say value "$size"
+  rm -f "$stage/value"
+  return "$1"
 }
 
 # check_syntax NUMBER SHELL...: has the shell read $stage/syntax-check without running it. A shell

@@ -7,7 +7,7 @@ $stdout = [IO.BufferedStream]::new([Console]::OpenStandardOutput(), 65536)
 $powershell = [Diagnostics.Process]::GetCurrentProcess().MainModule.FileName
 $buffer = [byte[]]::new(65536)
 $administrators = '*S-1-5-32-544', '*S-1-5-18'
-$run = @{ Stage = $null; Data = $null; Pending = $null; Lent = @(); IsDrained = $true }
+$run = @{ Stage = $null; Data = $null; Pending = $null; TemporaryFiles = @(); IsDrained = $true }
 
 function Write-Text($text) {
     $bytes = $utf8.GetBytes($text)
@@ -152,7 +152,8 @@ function Add-Attachment($name, $offset, $size) {
 }
 
 # Runs a stored script. Returns its exit code and, for inline, its last line and whether more followed.
-function Invoke-Script($name, $kind, $variables, $isShown) {
+# Its output goes to the stream $sink, if there is one.
+function Invoke-Script($name, $kind, $variables, $sink) {
     # Steps share the console, and may change it. A byte-order mark in its input would break them.
     try { [Console]::InputEncoding = $utf8; [Console]::OutputEncoding = $utf8 } catch { }
     $path = [IO.Path]::Combine($run.Stage, $name)
@@ -167,7 +168,7 @@ function Invoke-Script($name, $kind, $variables, $isShown) {
     # cmd joins stderr to stdout, which keeps their order. It does not expand a variable's value again.
     # Without the exit, it loses the code of some batch files, such as after `program || exit /b`.
     $process = Start-Program $env:ComSpec '/d /v:off /s /c "%TFBOOT_COMMAND% 2>&1 & exit"' $variables
-    Copy-Output $process $isShown
+    Copy-Output $process $sink
     # The wrapper marks its start, so that PowerShell's own refusal is never taken for the script's code.
     if ($name.EndsWith('.ps1') -and [IO.File]::Exists($wrapper) -and -not [IO.File]::Exists("$path.status")) {
         throw 'The command could not be started.'
@@ -178,19 +179,33 @@ function Invoke-Script($name, $kind, $variables, $isShown) {
     $result
 }
 
+# Sends a script's output as the step's value. That of a failure is its error, and is shown instead.
+function Invoke-Captured($name, $kind, $variables, $limit) {
+    $value = [IO.MemoryStream]::new()
+    $result = Invoke-Script $name $kind $variables $value
+    $bytes = $value.ToArray()
+    if ([int]$result[0] -ne 0) { $stdout.Write($bytes, 0, $bytes.Length); return $result }
+    if ($bytes.Length -gt $limit) { throw "The value is larger than the limit of $limit bytes." }
+    for ($start = 0; $start -lt $bytes.Length; $start += 4096) {
+        Send-Marker "data $([BitConverter]::ToString($bytes, $start, [Math]::Min(4096, $bytes.Length - $start)).Replace('-', ''))"
+    }
+    Send-Marker "value $($bytes.Length)"
+    $result
+}
+
 # Repeats a test until it passes, and shows only its first try. Each try rewrites the script.
 function Wait-Script($name, $variables) {
     $path = [IO.Path]::Combine($run.Stage, $name)
-    $saved, $isShown = [IO.File]::ReadAllBytes($path), $true
-    while ((Invoke-Script $name guard $variables $isShown)[0] -ne 0) {
-        $isShown = $false
+    $saved, $sink = [IO.File]::ReadAllBytes($path), $stdout
+    while ((Invoke-Script $name guard $variables $sink)[0] -ne 0) {
+        $sink = $null
         [IO.File]::WriteAllBytes($path, $saved)
         Start-Sleep 1
     }
 }
 
 # Stdin is the lifeline: when it ends, so does the step.
-function Copy-Output($process, $isShown) {
+function Copy-Output($process, $sink) {
     $pipe, $chunk = $process.StandardOutput.BaseStream, [byte[]]::new(65536)
     $read = $pipe.ReadAsync($chunk, 0, $chunk.Length)
     $sinceExit = $null
@@ -199,7 +214,7 @@ function Copy-Output($process, $isShown) {
         if ($lifeline.IsCompleted) {
             # The secrets go first, in case the shell is deleted under us.
             $run.Data.Dispose()
-            foreach ($path in $run.Lent) { Remove-Path $path }
+            foreach ($path in $run.TemporaryFiles) { Remove-Path $path }
             try { Invoke-Tool taskkill.exe "/T /F /PID $($process.Id)" } catch { }
             $null = $process.WaitForExit(1000)
             throw 'Stopped.'
@@ -207,7 +222,7 @@ function Copy-Output($process, $isShown) {
         if (-not $read) { $null = $process.WaitForExit(100) }
         elseif ($read.Wait(100)) {
             $count = $read.Result
-            if ($isShown) { $stdout.Write($chunk, 0, $count) }
+            if ($sink) { $sink.Write($chunk, 0, $count) }
             $read = if ($count) { $pipe.ReadAsync($chunk, 0, $chunk.Length) }
         }
         if (-not $sinceExit -and $process.HasExited) { $sinceExit = @{ Rounds = 0 } }
@@ -218,8 +233,8 @@ function Copy-Output($process, $isShown) {
 
 # Reports a step, and tells whether to go on.
 function Complete-Step($result, $passing) {
-    foreach ($path in $run.Lent) { Remove-Path $path }
-    $run.Lent = @()
+    foreach ($path in $run.TemporaryFiles) { Remove-Path $path }
+    $run.TemporaryFiles = @()
     $code, $line, $early = $result
     if ([int]$code -eq 0) { $early = '' }
     Send-Marker "exit $code $line $early"
@@ -239,10 +254,10 @@ function Invoke-Plan($steps) {
         & $steps
     } catch {
         $cause = $_.Exception.GetBaseException().Message
-        if ($cause -ne 'Stopped.') { Write-Text "$cause`n"; Send-Marker fail }
+        if ($cause -ne 'Stopped.') { Send-Marker diagnosis; Write-Text "$cause`n"; Send-Marker fail }
     } finally {
         if ($run.Data) { $run.Data.Dispose() }
-        foreach ($path in $run.Lent + $run.Pending + $run.Stage) { if ($path) { Remove-Path $path } }
+        foreach ($path in $run.TemporaryFiles + $run.Pending + $run.Stage) { if ($path) { Remove-Path $path } }
     }
     Send-Marker ended
     if ($run.IsDrained) { Send-Marker drained }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::quote;
 use serde_json::json;
-use tfboot::quote;
 
 use crate::lab::chef::{GOIARDI_PORT, registration};
 use crate::lab::web::{Response, Web};

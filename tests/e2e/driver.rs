@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::lab::TFBOOT;
 use crate::lab::{Host, Lab, Outcome, Tool, run, tool, wait_until};
-use crate::plugin::TFBOOT;
 use crate::workspace::BOTH;
 
 /// A lab where nothing is installed, and the tool is found on the `PATH`.

@@ -6,9 +6,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::driver::{setting, tfboot};
+use crate::lab::TFBOOT;
 use crate::lab::web::{Response, Web};
 use crate::lab::{Daemon, Lab, Tool, wait_until};
-use crate::plugin::TFBOOT;
 use crate::workspace::BOTH;
 
 fn configure_counted(lab: &Lab) {

@@ -150,6 +150,6 @@ fn the_rust_example_applies_a_folder() {
     lab.set_variable("PATH", format!("{}:/bin", lab.tool.program().parent().unwrap().display()));
     lab.configure(r#"provisioner "local-exec" { command = "echo hello" }"#);
     // `cargo test` builds the examples beside the programs.
-    let program = std::path::Path::new(crate::plugin::TFBOOT).with_file_name("examples/apply");
+    let program = std::path::Path::new(crate::lab::TFBOOT).with_file_name("examples/apply");
     lab.start(lab.command(program).arg(".")).finish().succeeds().says("terraform_data.it: hello");
 }

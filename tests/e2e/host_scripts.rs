@@ -1,10 +1,10 @@
 //! The shell code that hosts receive, and the quoting that it rests on.
 
+use crate::quote;
 use proptest::prelude::*;
 use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
-use tfboot::quote;
 
 use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::{Lab, SSH_PORT, chef, run, tool};

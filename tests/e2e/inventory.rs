@@ -3,7 +3,7 @@
 use tfboot::workspace::inventory::Inventory;
 
 use crate::lab::Lab;
-use crate::plugin::TFBOOT;
+use crate::lab::TFBOOT;
 use crate::workspace::{BOTH, Driven};
 
 /// Each resource that has something attached, on a line.

@@ -27,6 +27,9 @@ mod main_job;
 mod outcomes;
 mod output;
 mod plugin;
+#[path = "../../src/base/quote.rs"]
+#[allow(dead_code, reason = "the tests need only some of it")]
+mod quote;
 mod readiness;
 mod replacing;
 mod routes;

@@ -6,16 +6,14 @@ use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 
-use crate::lab::{Daemon, Lab, PLUGINS, Tool, run};
+use crate::lab::{Daemon, Lab, PROVISIONERS, TFBOOT, Tool, run};
 use crate::outcomes::{HOLD, release};
-
-pub const TFBOOT: &str = env!("CARGO_BIN_EXE_tfboot");
 
 #[test]
 fn run_by_hand_a_plugin_says_what_it_is() {
     let lab = Lab::new();
-    for (plugin, name) in PLUGINS.into_iter().zip(["bootstrap", "chef-client"]) {
-        lab.start(&mut lab.command(plugin))
+    for name in PROVISIONERS {
+        lab.start(&mut lab.command(lab.plugin(name)))
             .finish()
             .fails()
             .says(&format!("\"{name}\" provisioner"))
@@ -33,7 +31,7 @@ fn only_the_client_with_terraforms_key_gets_in() {
         );
         run(lab.command(&openssl).args(request.split(' ')));
     }
-    let mut command = lab.command(PLUGINS[0]);
+    let mut command = lab.command(lab.plugin("bootstrap"));
     command.env("TF_PLUGIN_MAGIC_COOKIE", "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2");
     command.env("PLUGIN_PROTOCOL_VERSIONS", "6,5").env("PLUGIN_CLIENT_CERT", lab.read("terraform.crt"));
     let mut plugin = Daemon(command.stdout(Stdio::piped()).spawn().unwrap());

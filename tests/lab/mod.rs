@@ -22,15 +22,12 @@ pub use host::{Host, SSH_PORT};
 pub use relay::{Relay, Rules};
 pub use terraform::{Outcome, Running, Tool};
 
-pub const PLUGINS: [&str; 2] = [
-    env!("CARGO_BIN_EXE_terraform-provisioner-bootstrap"),
-    env!("CARGO_BIN_EXE_terraform-provisioner-chef-client"),
-];
+pub const TFBOOT: &str = env!("CARGO_BIN_EXE_tfboot");
+pub const PROVISIONERS: [&str; 2] = ["bootstrap", "chef-client"];
 
-/// One of our programs, or its twin in an installed build that the benchmark is to time.
-pub fn ours(built: &Path) -> PathBuf {
-    std::env::var_os("TFBOOT_PROGRAMS")
-        .map_or(built.into(), |folder| Path::new(&folder).join(built.file_name().unwrap()))
+/// Our program: the one just built, or an installed build that the benchmark is to time.
+pub fn ours() -> PathBuf {
+    std::env::var_os("TFBOOT_PROGRAMS").map_or(TFBOOT.into(), |folder| Path::new(&folder).join("tfboot"))
 }
 
 pub fn repository(path: &str) -> PathBuf {
@@ -86,8 +83,8 @@ impl Lab {
         for folder in [&plugins, &lab.path(""), &lab.temp()] {
             fs::create_dir_all(folder).unwrap();
         }
-        for plugin in PLUGINS.map(Path::new) {
-            symlink(ours(plugin), plugins.join(plugin.file_name().unwrap())).unwrap();
+        for name in PROVISIONERS {
+            symlink(ours(), lab.plugin(name)).unwrap();
         }
         lab
     }
@@ -110,6 +107,11 @@ impl Lab {
 
     pub fn home(&self) -> PathBuf {
         self.folder.path().join("home")
+    }
+
+    /// Where the provisioner is installed.
+    pub fn plugin(&self, name: &str) -> PathBuf {
+        self.home().join(format!(".terraform.d/plugins/terraform-provisioner-{name}"))
     }
 
     pub fn temp(&self) -> PathBuf {

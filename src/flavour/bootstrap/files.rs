@@ -8,12 +8,14 @@ use walkdir::WalkDir;
 
 use super::arguments::FileBlock;
 use super::destination::Destination;
+use crate::base::Platform;
+use crate::base::limits;
+use crate::base::local;
+use crate::base::os;
 use crate::flavour::scripts::LineEndings;
+use crate::flavour::template::Renderer;
 use crate::plan::{Access, Content, File, Folder, Tree};
-use crate::schema::{Review, Verbatim};
-use crate::template::Renderer;
-use crate::transport::Platform;
-use crate::{limits, local, os};
+use crate::schema::{Diagnostics, Verbatim};
 
 pub const NO_OWNER_ON_WINDOWS: &str = "is not available on Windows; call icacls in a command";
 /// Larger secret files are archives or databases, whose lines nobody prints.
@@ -21,12 +23,12 @@ const LARGEST_MASKED_FILE: u64 = 1 << 20;
 
 impl FileBlock {
     /// The block with `/` between the parts of its destination.
-    pub fn for_platform(&self, platform: Platform, review: &mut Review) -> Cow<'_, Self> {
+    pub fn for_platform(&self, platform: Platform, diagnostics: &mut Diagnostics) -> Cow<'_, Self> {
         if platform == Platform::Unix {
             return Cow::Borrowed(self);
         }
         if self.owner.is_some() {
-            review.report("owner", NO_OWNER_ON_WINDOWS);
+            diagnostics.error("owner", NO_OWNER_ON_WINDOWS);
         }
         // Whatever its mode says, a secret there is for administrators only.
         let mode = self.mode.filter(|_| !self.secret);
@@ -39,23 +41,23 @@ impl FileBlock {
         vars: &serde_json::Value,
         renderer: &mut Renderer,
         endings: LineEndings,
-        review: &mut Review,
+        diagnostics: &mut Diagnostics,
     ) {
         let first_new = tree.files.len();
         if let Some(source) = &self.source {
-            review.check("source", self.add_source(source, tree));
+            diagnostics.check("source", self.add_source(source, tree));
         } else if let Some(path) = &self.template {
             let rendered = local::read_text(path)
                 .and_then(|source| renderer.render(&endings.apply(&source), vars).context(path.clone()));
-            if let Some(text) = review.check("template", rendered) {
-                review.check("destination", self.add_text(text, tree));
+            if let Some(text) = diagnostics.check("template", rendered) {
+                diagnostics.check("destination", self.add_text(text, tree));
             }
         } else if let Some(Verbatim(text)) = &self.content {
-            review.check("destination", self.add_text(text.clone(), tree));
+            diagnostics.check("destination", self.add_text(text.clone(), tree));
         }
         if self.secret {
             for file in &tree.files[first_new..] {
-                conceal(&file.content, review);
+                conceal(&file.content, diagnostics);
             }
         }
     }
@@ -148,18 +150,18 @@ fn explain(error: walkdir::Error) -> anyhow::Error {
     }
 }
 
-fn conceal(content: &Content, review: &mut Review) {
+fn conceal(content: &Content, diagnostics: &mut Diagnostics) {
     match content {
-        Content::Memory(bytes) => review.conceal(&String::from_utf8_lossy(bytes)),
+        Content::Memory(bytes) => diagnostics.add_secret(&String::from_utf8_lossy(bytes)),
         Content::Local { path, .. } if content.size() <= LARGEST_MASKED_FILE => {
             let read = std::fs::read(path).map_err(anyhow::Error::from);
-            if let Some(bytes) = review.check("source", read) {
-                review.conceal(local::without_bom(&String::from_utf8_lossy(&bytes)));
+            if let Some(bytes) = diagnostics.check("source", read) {
+                diagnostics.add_secret(local::without_bom(&String::from_utf8_lossy(&bytes)));
             }
         }
         Content::Local { path, .. } => {
             let (path, limit) = (path.display(), bytesize::ByteSize(LARGEST_MASKED_FILE));
-            review.warn(
+            diagnostics.warn(
                 "secret",
                 format!("{path} is larger than {limit}, so its content is not masked in output"),
             );

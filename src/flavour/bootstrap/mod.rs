@@ -1,61 +1,57 @@
-//! `provisioner "bootstrap"`: files, an install step and commands, for any client.
+//! The `bootstrap` flavour: files, an install step and commands, for any client.
+//!
+//! [`arguments`] declares the block and [`check`] finds its mistakes. The [`Planner`] makes one plan
+//! of it, for which [`files`] reads the `file` blocks.
 
 mod arguments;
 mod check;
 mod destination;
 mod files;
 
-use anyhow::Result;
-
 pub use arguments::Bootstrap;
 pub(super) use files::add_local;
 
 use super::scripts::{self, Interpreter, LineEndings};
-use super::{Flavour, RunOptions, Target};
-use crate::engine::Session;
+use super::{Flavour, Job, RunOptions, Target};
+use crate::base::Platform;
+use crate::flavour::template::Renderer;
 use crate::plan::{Command, Environment, ExitPolicy, Plan, Script, Step, Tree};
-use crate::schema::Review;
-use crate::template::Renderer;
-use crate::transport::Platform;
+use crate::schema::{ArgumentPath, Diagnostics};
 
 impl Flavour for Bootstrap {
-    const NAME: &'static str = "bootstrap";
-    type Job = Plan;
-
     fn options(&self) -> &RunOptions {
         &self.options
     }
 
-    fn check(&self, review: &mut Review) {
-        check::check(self, review);
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        check::check(self, diagnostics);
     }
 
-    fn prepare(&self, target: &Target, review: &mut Review) -> Option<Plan> {
+    fn plan(&self, target: &Target, diagnostics: &mut Diagnostics) -> Option<Box<dyn Job>> {
+        let keeps_endings = self.keep_line_endings || target.platform == Platform::Windows;
+        let endings = if keeps_endings { LineEndings::AsSaved } else { LineEndings::Unix };
+        if self.interpreter == Some(Interpreter::Raw) {
+            let entries = scripts::entries(self.inline.as_deref()?, endings);
+            return Some(Box::new(Plan::Raw { entries, policy: self.options.exit_policy() }));
+        }
         let given = self.environment.iter().map(|(name, value)| (name.0.clone(), value.clone()));
         let planner = Planner {
             arguments: self,
             target,
             environment: given.chain(target.secret_environment.clone()).collect(),
             interpreter: self.interpreter.unwrap_or(Interpreter::usual_on(target.platform)),
-            endings: match target.platform == Platform::Unix && !self.keep_line_endings {
-                true => LineEndings::Unix,
-                false => LineEndings::AsSaved,
-            },
+            endings,
         };
-        planner.check_interpreter(review);
+        planner.check_interpreter(diagnostics);
         let mut renderer = Renderer::default();
         let steps = [
             planner.readiness(),
-            planner.files(false, &mut renderer, review),
-            planner.install(review),
-            planner.files(true, &mut renderer, review),
-            planner.commands(review),
+            planner.files(false, &mut renderer, diagnostics),
+            planner.install(diagnostics),
+            planner.files(true, &mut renderer, diagnostics),
+            planner.commands(diagnostics),
         ];
-        Some(Plan { elevated: self.sudo && !target.is_root, steps: steps.concat() })
-    }
-
-    async fn provision(plan: Plan, session: &mut Session) -> Result<()> {
-        session.run(&plan).await.map(drop)
+        Some(Box::new(Plan::Steps { elevated: self.sudo && !target.is_root, steps: steps.concat() }))
     }
 }
 
@@ -68,18 +64,16 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn check_interpreter(&self, review: &mut Review) {
+    fn check_interpreter(&self, diagnostics: &mut Diagnostics) {
         let is_for_windows = matches!(self.interpreter, Interpreter::PowerShell | Interpreter::Cmd);
-        if self.interpreter != Interpreter::Raw
-            && is_for_windows != (self.target.platform == Platform::Windows)
-        {
-            review.report(
+        if is_for_windows != (self.target.platform == Platform::Windows) {
+            diagnostics.error(
                 "interpreter",
                 format!("{} is not for a {} host", self.interpreter, self.target.platform),
             );
         }
         if self.interpreter == Interpreter::Sh {
-            check::check_syntax(self.arguments, review);
+            check::check_syntax(self.arguments, diagnostics);
         }
     }
 
@@ -89,38 +83,43 @@ impl Planner<'_> {
         self.arguments.options.ready_steps(command)
     }
 
-    fn files(&self, after_install: bool, renderer: &mut Renderer, review: &mut Review) -> Vec<Step> {
+    fn files(
+        &self,
+        after_install: bool,
+        renderer: &mut Renderer,
+        diagnostics: &mut Diagnostics,
+    ) -> Vec<Step> {
         let no_vars = serde_json::json!({});
         let vars = self.arguments.vars.as_ref().map_or(&no_vars, |vars| &vars.0);
         let mut tree = Tree::default();
         for (index, block) in self.arguments.file.iter().enumerate() {
             if block.after_install == after_install {
-                review.within(&format!("file[{index}]"), |review| {
-                    block.for_platform(self.target.platform, review).add_to(
+                diagnostics.within(ArgumentPath::element("file", index), |diagnostics| {
+                    block.for_platform(self.target.platform, diagnostics).add_to(
                         &mut tree,
                         vars,
                         renderer,
                         self.endings,
-                        review,
+                        diagnostics,
                     )
                 });
             }
         }
+        let id = if after_install { "files_after_install" } else { "files" };
         match tree.files.len() {
             0 if tree.folders.is_empty() => Vec::new(),
-            1 => vec![Step::place("Upload 1 file", tree)],
-            count => vec![Step::place(format!("Upload {count} files"), tree)],
+            1 => vec![Step::place(id, "Upload 1 file", tree)],
+            count => vec![Step::place(id, format!("Upload {count} files"), tree)],
         }
     }
 
-    fn install(&self, review: &mut Review) -> Vec<Step> {
+    fn install(&self, diagnostics: &mut Diagnostics) -> Vec<Step> {
         let Some(install) = &self.arguments.install else {
             return Vec::new();
         };
         let script = match &install.script {
-            Some(path) => {
-                review.check("install.script", scripts::from_file(path, self.target.platform, self.endings))
-            }
+            Some(path) => diagnostics
+                .check("install.script", scripts::from_file(path, self.target.platform, self.endings)),
             None => install.inline.as_deref().map(|entries| self.inline(entries)),
         };
         let policy = ExitPolicy {
@@ -133,29 +132,33 @@ impl Planner<'_> {
         self.arguments.options.install_steps("Install", command, self.target)
     }
 
-    fn commands(&self, review: &mut Review) -> Vec<Step> {
+    fn commands(&self, diagnostics: &mut Diagnostics) -> Vec<Step> {
         let Bootstrap { inline, script, scripts, options, .. } = self.arguments;
-        let listed =
-            scripts.iter().flatten().enumerate().map(|(index, path)| (format!("scripts[{index}]"), path));
-        let files = script.iter().map(|path| ("script".to_owned(), path)).chain(listed);
-        let mut labelled: Vec<(String, Script)> = files
-            .filter_map(|(argument, path)| {
-                let script =
-                    review.check(&argument, scripts::from_file(path, self.target.platform, self.endings))?;
-                Some((format!("Run {}", path.escape_debug()), script))
-            })
-            .collect();
-        labelled.extend(inline.iter().map(|entries| ("Run inline commands".into(), self.inline(entries))));
+        let listed = scripts
+            .iter()
+            .flatten()
+            .enumerate()
+            .map(|(index, path)| (ArgumentPath::element("scripts", index), path));
+        let mut commands: Vec<(String, String, Script)> = Vec::new();
+        for (argument, path) in script.iter().map(|path| (ArgumentPath::from("script"), path)).chain(listed) {
+            let (id, label) = (argument.to_string(), format!("Run {}", path.escape_debug()));
+            let script =
+                diagnostics.check(argument, scripts::from_file(path, self.target.platform, self.endings));
+            commands.extend(script.map(|script| (id, label, script)));
+        }
+        if let Some(entries) = inline {
+            commands.push((Plan::INLINE_ID.into(), Plan::INLINE_LABEL.into(), self.inline(entries)));
+        }
 
-        let last = labelled.len();
-        let step = |(number, (label, script))| {
+        let last = commands.len();
+        let step = |(number, (id, label, script))| {
             let policy = ExitPolicy {
                 expect_reboot: options.expect_reboot && number == last,
                 ..options.exit_policy()
             };
-            Step::run(label, self.command(script, policy))
+            Step::run(id, label, self.command(script, policy))
         };
-        (1..).zip(labelled).map(step).collect()
+        (1..).zip(commands).map(step).collect()
     }
 
     fn inline(&self, entries: &[String]) -> Script {

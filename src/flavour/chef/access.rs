@@ -2,13 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use super::arguments::{Action, ChefClient, VerifyMode, check_name};
+use super::arguments::{ChefClient, Goal, VerifyMode, check_name};
 use super::profile::Profile;
-use crate::chef_server::vault::Item;
-use crate::chef_server::{Identity, Server, ServerUrl, parse_private_key};
-use crate::local;
-use crate::schema::{Review, Scalar, Secret};
-use crate::tls::{self, Certificate, Trust};
+use crate::base::Secret;
+use crate::base::local;
+use crate::flavour::chef::server::vault::Item;
+use crate::flavour::chef::server::{Identity, Server, ServerUrl, parse_private_key};
+use crate::net::tls::{self, Certificate, Trust};
+use crate::schema::{ArgumentPath, Diagnostics, Scalar};
 
 const PROFILE_CERTIFICATES: &str = "~/.chef/trusted_certs";
 
@@ -29,28 +30,28 @@ impl ChefClient {
     /// Whether we talk to the server ourselves.
     pub(super) fn needs_user(&self) -> bool {
         let validates = self.validation_key.is_some() || self.validation_key_path.is_some();
-        self.action == Action::Deregister || self.has_vaults() || !(validates || self.skip_register)
+        self.action == Goal::Deregister || self.has_vaults() || !(validates || self.skip_register)
     }
 
-    pub(super) fn access(&self, review: &mut Review) -> Option<Access> {
+    pub(super) fn access(&self, diagnostics: &mut Diagnostics) -> Option<Access> {
         let vaults = self.vault_json.clone().unwrap_or_default().0;
         let needs_user = self.needs_user();
         let has_user = self.user_name.is_some() && (self.user_key.is_some() || self.user_key_path.is_some());
         let needs_profile = self.profile.is_some() || self.server_url.is_none() || needs_user && !has_user;
         let profile = match needs_profile {
-            true => review.check("profile", Profile::load(self.profile.as_deref())),
+            true => diagnostics.check("profile", Profile::load(self.profile.as_deref())),
             false => Some(Profile::default()),
         };
 
-        let trusted = self.trusted(self.server_url.is_none(), review);
-        let validation_key = self.validation_key(review);
+        let trusted = self.trusted(self.server_url.is_none(), diagnostics);
+        let validation_key = self.validation_key(diagnostics);
         let profile = profile?;
-        let user = needs_user.then(|| self.user(&profile, review)).flatten();
+        let user = needs_user.then(|| self.user(&profile, diagnostics)).flatten();
         let url = match (&self.server_url, &profile.chef_server_url) {
             (Some(url), _) => Some(url.clone()),
-            (None, Some(text)) => review.check("server_url", ServerUrl::parse(text)),
-            (None, None) => review.within("server_url", |review| {
-                review.reject("is required, unless ~/.chef/credentials or chef_repo stands in for it")
+            (None, Some(text)) => diagnostics.check("server_url", ServerUrl::parse(text)),
+            (None, None) => diagnostics.within("server_url", |diagnostics| {
+                diagnostics.reject("is required, unless ~/.chef/credentials or chef_repo stands in for it")
             }),
         };
         let trust = Trust {
@@ -67,49 +68,51 @@ impl ChefClient {
         })
     }
 
-    fn user(&self, profile: &Profile, review: &mut Review) -> Option<Identity> {
+    fn user(&self, profile: &Profile, diagnostics: &mut Diagnostics) -> Option<Identity> {
         let (argument, pem) =
             match key_text(["user_key", "user_key_path"], &self.user_key, &self.user_key_path) {
                 Some((argument, pem)) => (argument, pem.map(Some)),
                 None => ("profile", profile.key()),
             };
-        let key = match review.check(argument, pem) {
+        let key = match diagnostics.check(argument, pem) {
             Some(Some(pem)) => {
-                review.conceal(&local::tidy_pem(&pem));
-                review.check(argument, parse_private_key(&pem))
+                diagnostics.add_secret(&local::tidy_pem(&pem));
+                diagnostics.check(argument, parse_private_key(&pem))
             }
-            Some(None) => review.within("user_key", |review| {
-                review.reject("is required to register the node: set user_key_path, a validation key or skip_register, or use ~/.chef/credentials")
+            Some(None) => diagnostics.within("user_key", |diagnostics| {
+                diagnostics.reject("is required to register the node: set user_key_path, a validation key or skip_register, or use ~/.chef/credentials")
             }),
             None => None,
         };
         let Some(name) = self.user_name.clone().or(profile.client_name.clone()) else {
-            return review.within("user_name", |review| review.reject("is required to register the node"));
+            return diagnostics
+                .within("user_name", |diagnostics| diagnostics.reject("is required to register the node"));
         };
-        review.check("user_name", check_name(&name));
+        diagnostics.check("user_name", check_name(&name));
         Some(Identity { name, key: key? })
     }
 
-    fn validation_key(&self, review: &mut Review) -> Option<String> {
+    fn validation_key(&self, diagnostics: &mut Diagnostics) -> Option<String> {
         let (argument, pem) = key_text(
             ["validation_key", "validation_key_path"],
             &self.validation_key,
             &self.validation_key_path,
         )?;
         let checked = pem.and_then(|pem| check_validation_key(&pem).map(|()| local::tidy_pem(&pem)));
-        review.check(argument, checked).inspect(|pem| review.conceal(pem))
+        diagnostics.check(argument, checked).inspect(|pem| diagnostics.add_secret(pem))
     }
 
     /// A server that comes from the profile brings the profile's certificates, as it does for knife.
-    pub(super) fn trusted(&self, with_profile: bool, review: &mut Review) -> Vec<Certificate> {
+    pub(super) fn trusted(&self, with_profile: bool, diagnostics: &mut Diagnostics) -> Vec<Certificate> {
         let listed = self
             .trusted_certs
             .iter()
             .enumerate()
-            .map(|(index, path)| (format!("trusted_certs[{index}]"), path.as_str()));
+            .map(|(index, path)| (ArgumentPath::element("trusted_certs", index), path.as_str()));
         let inherited = (with_profile && local::expand(PROFILE_CERTIFICATES).is_dir())
-            .then(|| ("profile".to_owned(), PROFILE_CERTIFICATES));
-        let read = |(argument, path): (String, &str)| review.check(&argument, read_certificates(path));
+            .then(|| ("profile".into(), PROFILE_CERTIFICATES));
+        let read =
+            |(argument, path): (ArgumentPath, &str)| diagnostics.check(argument, read_certificates(path));
         listed.chain(inherited).filter_map(read).flatten().collect()
     }
 }

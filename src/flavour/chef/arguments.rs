@@ -2,17 +2,18 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::chef_server::ServerUrl;
-use crate::chef_server::vault::Item;
+use crate::base::Secret;
 use crate::flavour::RunOptions;
-use crate::schema::{Json, JsonObject, Scalar, Secret, arguments, choice};
+use crate::flavour::chef::server::ServerUrl;
+use crate::flavour::chef::server::vault::Item;
+use crate::schema::{Json, JsonObject, Scalar, arguments, choice};
 
 arguments! {
     pub struct ChefClient {
         /// The name of the node and of its client.
         node_name: String,
         /// `deregister` removes the node, its client and its vault grants, without connecting to the host.
-        action: Action = "bootstrap",
+        action: Goal = "bootstrap",
         /// The Chef Server, with `/organizations/NAME`. Defaults to the profile's.
         server_url: Option<ServerUrl>,
         /// The user who registers the node. Defaults to the profile's.
@@ -126,7 +127,7 @@ arguments! {
 }
 
 choice! {
-    pub enum Action {
+    pub enum Goal {
         Bootstrap = "bootstrap",
         Deregister = "deregister",
     }

@@ -10,13 +10,16 @@ use super::access::Access;
 use super::arguments::{ChefClient, Product};
 use super::host::Host;
 use super::install::conceal_password;
-use crate::chef_server::registration::Node;
+use crate::base::Secret;
+use crate::base::local;
+use crate::base::os;
 use crate::flavour::Target;
+use crate::flavour::chef::server::registration::Node;
+use crate::flavour::template;
+use crate::net::tls::{self, Certificate};
 use crate::output::LogFile;
-use crate::plan::{Audience, Command, Content, Environment, ExitPolicy, File, Step};
-use crate::schema::{Json, Review, Secret};
-use crate::tls::{self, Certificate};
-use crate::{local, os, template};
+use crate::plan::{Command, Content, Environment, ExitPolicy, File, OutputTarget, Step};
+use crate::schema::{ArgumentPath, Diagnostics, Json};
 
 const CLIENT_RB: &str = include_str!("../../../templates/chef/client.rb.hbs");
 
@@ -61,7 +64,7 @@ impl Host {
 
 impl ChefClient {
     /// What the node is to be. `exported` is the policy of a `chef_repo` that is an export.
-    pub(super) fn node(&self, exported: Option<&str>, review: &mut Review) -> Node {
+    pub(super) fn node(&self, exported: Option<&str>, diagnostics: &mut Diagnostics) -> Node {
         let listed = self.run_list.as_deref().map(without_blanks);
         let uses_policy = self.use_policyfile
             || exported.is_some()
@@ -69,19 +72,19 @@ impl ChefClient {
         let policy = uses_policy.then(|| {
             // `chef export` always writes this group.
             let group = self.policy_group.as_deref().or(exported.and(Some("local")));
-            let name = review.check(
+            let name = diagnostics.check(
                 "policy_name",
                 self.policy_name.as_deref().or(exported).context("is required with a policy"),
             );
-            let group = review.check("policy_group", group.context("is required with a policy"));
+            let group = diagnostics.check("policy_group", group.context("is required with a policy"));
             (name.unwrap_or_default().to_owned(), group.unwrap_or_default().to_owned())
         });
-        let mut attributes = self.attributes(review);
+        let mut attributes = self.attributes(diagnostics);
         let in_attributes =
             attributes.shift_remove("run_list").and_then(|list| serde_json::from_value(list).ok());
         let run_list = match uses_policy {
             true => Some(Vec::new()),
-            false => review.check(
+            false => diagnostics.check(
                 "run_list",
                 listed.or(in_attributes).context("is required without a policy; it may be []"),
             ),
@@ -96,12 +99,12 @@ impl ChefClient {
         }
     }
 
-    pub(super) fn attributes(&self, review: &mut Review) -> Map<String, Value> {
+    pub(super) fn attributes(&self, diagnostics: &mut Diagnostics) -> Map<String, Value> {
         match &self.attributes {
             Some(Json(Value::Object(attributes))) => attributes.clone(),
-            Some(_) => review
-                .within("attributes", |review| {
-                    review.reject("must be an object; JSON text goes in attributes_json")
+            Some(_) => diagnostics
+                .within("attributes", |diagnostics| {
+                    diagnostics.reject("must be an object; JSON text goes in attributes_json")
                 })
                 .unwrap_or_default(),
             None => self.attributes_json.clone().unwrap_or_default().0,
@@ -126,8 +129,10 @@ impl ChefClient {
     }
 
     /// For the installer and the client alike.
-    pub(super) fn environment(&self, target: &Target, review: &mut Review) -> Environment {
-        self.proxies().values().for_each(|url| conceal_password(url, review));
+    pub(super) fn environment(&self, target: &Target, diagnostics: &mut Diagnostics) -> Environment {
+        for url in self.proxies().values() {
+            conceal_password(url, diagnostics);
+        }
         let acceptance = self.chef_license.map(|acceptance| ("CHEF_LICENSE".into(), acceptance.to_string()));
         // Cinc's install script would take it for a sign to ask Chef's own service.
         let licence = self.license_id.as_ref().filter(|_| self.product != Product::Cinc);
@@ -146,17 +151,19 @@ impl ChefClient {
         host: &Host,
         node: &Node,
         access: Option<&Access>,
-        review: &mut Review,
+        diagnostics: &mut Diagnostics,
     ) -> Vec<File> {
         let secret = match (&self.secret_key, &self.secret_key_path) {
             (Some(Secret(text)), _) => Some(text.clone().into_bytes()),
             // Byte for byte: any change makes it another key.
             (None, Some(path)) => {
-                review.check("secret_key_path", local::path_of_secret(path).and_then(local::read_bytes))
+                diagnostics.check("secret_key_path", local::path_of_secret(path).and_then(local::read_bytes))
             }
             (None, None) => None,
         };
-        secret.iter().for_each(|bytes| review.conceal(&String::from_utf8_lossy(bytes)));
+        if let Some(bytes) = &secret {
+            diagnostics.add_secret(&String::from_utf8_lossy(bytes));
+        }
 
         let settings = json!({
             "server_url": access.map(|access| access.server.url.to_string()),
@@ -179,22 +186,23 @@ impl ChefClient {
             "client_options": self.client_options,
         });
         let client_rb =
-            review.check("client_options", template::render(CLIENT_RB, &settings)).unwrap_or_default();
+            diagnostics.check("client_options", template::render(CLIENT_RB, &settings)).unwrap_or_default();
         let mut files = vec![
             host.file("client.rb", client_rb),
-            host.file("first-boot.json", self.first_boot(node, review)),
+            host.file("first-boot.json", self.first_boot(node, diagnostics)),
         ];
         files.extend(
             secret.map(|bytes| host.file("encrypted_data_bag_secret", Content::Memory(bytes.into()))),
         );
         for (index, path) in self.ohai_hints.iter().enumerate().filter(|(_, path)| !path.is_empty()) {
-            files.extend(review.check(&format!("ohai_hints[{index}]"), hint_file(host, path)));
+            files
+                .extend(diagnostics.check(ArgumentPath::element("ohai_hints", index), hint_file(host, path)));
         }
         files
     }
 
-    fn first_boot(&self, node: &Node, review: &mut Review) -> String {
-        let mut attributes = self.attributes(review);
+    fn first_boot(&self, node: &Node, diagnostics: &mut Diagnostics) -> String {
+        let mut attributes = self.attributes(diagnostics);
         match node.policy {
             // The client refuses a run list beside a policy.
             Some(_) => attributes.shift_remove("run_list"),
@@ -212,7 +220,7 @@ impl ChefClient {
         node: &Node,
         access: Option<&Access>,
         environment: Environment,
-        review: &mut Review,
+        diagnostics: &mut Diagnostics,
     ) -> Step {
         let mut arguments = vec!["-j".to_owned(), host.path("first-boot.json")];
         match (&node.policy, &self.named_run_list) {
@@ -223,20 +231,20 @@ impl ChefClient {
         if self.chef_repo.is_some() {
             arguments.extend(["-z".into(), "-c".into(), host.path("client.rb")]);
         }
-        let log =
-            self.log_to_file.then(|| LogFile::open(&Path::new("logfiles").join(file_name(&self.node_name))));
+        let log = self.log_to_file.then(|| Path::new("logfiles").join(file_name(&self.node_name)));
+        if let Some(path) = &log {
+            diagnostics.check("log_to_file", LogFile::check(path));
+        }
         let validation_key = access.and_then(|access| access.validation_key.clone());
         let command = Command {
             script: host.run(&arguments),
             environment,
-            lent: validation_key.into_iter().map(|pem| host.file("validation.pem", pem)).collect(),
+            temporary_files: validation_key.into_iter().map(|pem| host.file("validation.pem", pem)).collect(),
             policy: self.exit_policy(),
-            audience: log
-                .and_then(|log| review.check("log_to_file", log))
-                .map_or(Audience::User, Audience::Log),
+            output: log.map_or(OutputTarget::Console, OutputTarget::LogFile),
             ..Command::default()
         };
-        Step::run(format!("Run {}", self.product.program()), command)
+        Step::run("converge", format!("Run {}", self.product.program()), command)
     }
 
     fn exit_policy(&self) -> ExitPolicy {
@@ -276,14 +284,8 @@ fn hint_file(host: &Host, path: &str) -> Result<File> {
 /// The node's name as one file's name, which no other node's name gives.
 fn file_name(node_name: &str) -> String {
     let is_dots = node_name.trim_matches('.').is_empty();
-    let escape = |c: char| match is_dots
-        || c == '%'
-        || os::RESERVED_IN_FILE_NAMES.contains(c)
-        || cfg!(windows) && c.is_ascii_control()
-    {
-        true => format!("%{:02X}", u32::from(c)),
-        false => c.to_string(),
-    };
+    let is_unsafe = |c: char| is_dots || c == '%' || os::is_reserved_in_file_names(c);
+    let escape = |c: char| if is_unsafe(c) { format!("%{:02X}", u32::from(c)) } else { c.to_string() };
     node_name.chars().map(escape).collect()
 }
 

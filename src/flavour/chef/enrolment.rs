@@ -4,10 +4,12 @@
 //! machine's identity is not touched until the client is installed, and a registration whose key
 //! never reached the host is undone.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use async_trait::async_trait;
 use rsa::pkcs1::{EncodeRsaPrivateKey, LineEnding};
 use rsa::{PrivateKey, PublicKey};
 use tokio::task::JoinHandle;
@@ -15,14 +17,15 @@ use tokio::task::JoinHandle;
 use super::access::Access;
 use super::arguments::ChefClient;
 use super::host::Host;
-use super::steps::Steps;
-use crate::chef_server::registration::{Node, Records, Registrar};
-use crate::chef_server::vault::Keeper;
-use crate::chef_server::{self, Identity, Server, Unreachable, generate_key, parse_private_key};
-use crate::engine::Session;
-use crate::event::Events;
-use crate::plan::{Audience, Command, Step};
-use crate::tls;
+use super::steps::{CONFIGURATION, Steps};
+use crate::engine::{Report, Session, StepReport};
+use crate::flavour::Job;
+use crate::flavour::chef::server::registration::{Node, Records, Registrar};
+use crate::flavour::chef::server::vault::VaultAdmin;
+use crate::flavour::chef::server::{self, Identity, Server, Unreachable, generate_key, parse_private_key};
+use crate::net::tls;
+use crate::output::Events;
+use crate::plan::{Command, OutputTarget, Plan, Step};
 
 /// Short enough to fit within an interrupt.
 const UNDO_DEADLINE: Duration = Duration::from_secs(5);
@@ -37,6 +40,17 @@ pub struct Enrolment {
     fetch_certificates: bool,
     /// The host's HTTP proxy, HTTPS proxy and bypass list.
     proxies: (Option<String>, Option<String>, Vec<String>),
+}
+
+#[async_trait]
+impl Job for Enrolment {
+    fn plan(&self) -> Cow<'_, Plan> {
+        self.steps.plan()
+    }
+
+    async fn apply(self: Box<Self>, session: &mut Session) -> Result<()> {
+        self.run(session).await
+    }
 }
 
 impl Enrolment {
@@ -57,12 +71,12 @@ impl Enrolment {
         }
     }
 
-    pub async fn run(mut self, session: &mut Session) -> Result<()> {
+    async fn run(mut self, session: &mut Session) -> Result<()> {
         let Some(user) = self.access.user.clone() else {
             if self.fetch_certificates {
                 self.survey(session).await?;
             }
-            return self.steps.run_all(session).await;
+            return Box::new(self.steps).apply(session).await;
         };
         // Making a key takes about as long as connecting.
         let new_key = (!self.skip_register).then(|| tokio::task::spawn_blocking(generate_key));
@@ -76,28 +90,29 @@ impl Enrolment {
                 let key = key.with_context(|| {
                     format!("The server has no client {}, yet skip_register is set", self.node.name)
                 })?;
-                self.set_up(session).await?;
+                self.set_up(session).await.into_result().map(drop)?;
                 key
             }
         };
         if !self.access.vaults.is_empty() {
             self.follow_connection(session).await?;
-            let mut keeper = Keeper { server: &mut self.access.server, user: &user, client: &self.node.name };
-            session.stop.guard(keeper.grant(&self.access.vaults, &key)).await?;
+            let mut admin =
+                VaultAdmin { server: &mut self.access.server, user: &user, client: &self.node.name };
+            session.stop.guard(admin.grant(&self.access.vaults, &key)).await?;
             session.events.notice(format!("Granted {} vault item(s)", self.access.vaults.len())).await;
             let converge = std::mem::take(&mut self.steps.converge);
-            self.steps.run(session, converge).await?;
+            self.steps.run(session, converge).await.into_result().map(drop)?;
         }
         Ok(())
     }
 
     /// Installs and configures. It converges too, unless vaults must be granted in between.
-    async fn set_up(&mut self, session: &mut Session) -> Result<()> {
+    async fn set_up(&mut self, session: &mut Session) -> Report {
         let mut steps = self.steps.take_setup();
         if self.access.vaults.is_empty() {
             steps.append(&mut self.steps.converge);
         }
-        self.steps.run(session, steps).await.map(drop)
+        self.steps.run(session, steps).await
     }
 
     /// Reads from the server while connecting to the host, and through the host if need be.
@@ -135,14 +150,13 @@ impl Enrolment {
             return Ok(None);
         };
         let records = Registrar { server, user, name }.look_up().await?;
-        Keeper { server, user, client: name }.check(vaults).await?;
+        VaultAdmin { server, user, client: name }.check(vaults).await?;
         Ok(Some(records))
     }
 
     fn go_through(&mut self, connection: Arc<dyn crate::transport::Connection>) {
         let (http, https, bypass) = &self.proxies;
-        let proxies =
-            chef_server::proxies(&self.access.server.url, http.as_deref(), https.as_deref(), bypass);
+        let proxies = server::proxies(&self.access.server.url, http.as_deref(), https.as_deref(), bypass);
         self.access.server.go_through(connection, proxies);
     }
 
@@ -173,7 +187,7 @@ impl Enrolment {
                 let mut registrar = Registrar { server: &mut self.access.server, user, name: &name };
                 session.stop.guard(registrar.save_node(&client, record, saved)).await?;
             }
-            self.set_up(session).await?;
+            self.set_up(session).await.into_result().map(drop)?;
             return Ok(client.key.to_public_key());
         }
         if records.client.is_some() || records.node.is_some() {
@@ -185,26 +199,25 @@ impl Enrolment {
             }
             let install = std::mem::take(&mut self.steps.install);
             if !install.is_empty() {
-                self.steps.run(session, install).await?;
+                self.steps.run(session, install).await.into_result().map(drop)?;
             }
         }
 
         let client = Identity { name: name.clone(), key: new_key.await?? };
         let public_key = client.key.to_public_key();
         let pem = client.key.to_pkcs1_pem(LineEnding::LF)?.to_string();
-        session.conceal(&pem);
+        session.events.secrets.add(&pem);
         self.steps.files.files.push(self.host.file("client.pem", pem));
-        let steps_to_key = self.steps.install.len() + 1;
-        session.steps_passed = 0;
         let result = async {
             self.follow_connection(session).await?;
             session.stop.guard(self.create_records(user, &client, records)).await?;
             session.events.notice(format!("Registered {name} at {}", self.access.server.url)).await;
-            self.set_up(session).await
+            anyhow::Ok(self.set_up(session).await)
         };
         let result = result.await;
 
-        let is_delivered = result.is_ok() || session.steps_passed >= steps_to_key;
+        let configuration = result.as_ref().ok().and_then(|report| report.step(CONFIGURATION));
+        let is_delivered = configuration.is_some_and(StepReport::has_passed);
         if !is_delivered || records.client.is_some() {
             let settle = async {
                 // A run that is being stopped makes no new connection, and uses the one it has.
@@ -223,7 +236,7 @@ impl Enrolment {
                 session.events.warn(format!("The client {name} may be left with {risk}\n{error:#}"));
             }
         }
-        result.map(|()| public_key)
+        result?.into_result().map(|_| public_key)
     }
 
     async fn create_records(&mut self, user: &Identity, client: &Identity, records: &Records) -> Result<()> {
@@ -242,12 +255,14 @@ impl Enrolment {
         };
         let read = Command {
             script: self.host.print(&self.host.path("client.pem")),
-            audience: Audience::Caller,
+            output: OutputTarget::Captured,
             ..Command::default()
         };
-        let pem = self.steps.run(session, vec![Step::run("Check the host's identity", read)]).await?;
-        let pem = String::from_utf8_lossy(&pem);
-        session.conceal(&pem);
+        let read = Step::run("identity", "Check the host's identity", read);
+        let report = self.steps.run(session, vec![read]).await.into_result()?;
+        let pem = report.step("identity").and_then(|step| step.value.as_deref());
+        let pem = String::from_utf8_lossy(pem.unwrap_or_default());
+        session.events.secrets.add(&pem);
         Ok(parse_private_key(&pem).ok().filter(|key| key.to_public_key() == *known))
     }
 }

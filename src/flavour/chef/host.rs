@@ -1,10 +1,10 @@
 //! Where a product lives on a host, and the scripts that find, install and run it.
 
 use super::arguments::{ChefClient, Product};
+use crate::base::Platform;
+use crate::base::quote;
 use crate::flavour::scripts::{Interpreter, LineEndings, from_inline};
 use crate::plan::{Access, Script};
-use crate::quote;
-use crate::transport::Platform;
 
 const CLIENT_SH: &str = include_str!("../../../templates/chef/client.sh");
 const INSTALL_SH: &str = include_str!("../../../templates/chef/install.sh");

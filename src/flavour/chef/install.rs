@@ -1,19 +1,17 @@
 //! The steps that install the client.
 
-use std::io::Read;
-
 use anyhow::{Context, Result, ensure};
-use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::arguments::{ChefClient, Product, Sha256Hex};
 use super::host::Host;
+use crate::base::Platform;
+use crate::base::Secret;
+use crate::base::local;
 use crate::flavour::Target;
-use crate::local;
 use crate::output::passwords_in_url;
 use crate::plan::{Command, Content, Environment, ExitPolicy, Step};
-use crate::schema::{Review, Secret};
-use crate::transport::Platform;
+use crate::schema::Diagnostics;
 
 /// The name under which the install script finds an uploaded package.
 pub const PACKAGE: &str = "package";
@@ -29,7 +27,7 @@ impl ChefClient {
         host: &Host,
         environment: &Environment,
         target: &Target,
-        review: &mut Review,
+        diagnostics: &mut Diagnostics,
     ) -> Vec<Step> {
         if self.skip_install {
             return Vec::new();
@@ -39,11 +37,11 @@ impl ChefClient {
             (None, Some(url)) => ("package", "package_url", Some(url.clone())),
             (None, None) => ("installer", "installer_url", Some(self.installer_url(host.platform))),
         };
-        let url = url.and_then(|url| review.check(argument, parse_download_url(&url)));
+        let url = url.and_then(|url| diagnostics.check(argument, parse_download_url(&url)));
         let (url, shown_url) =
-            url.map(|url| (url.to_string(), without_secrets(url, review))).unwrap_or_default();
+            url.map(|url| (url.to_string(), without_secrets(url, diagnostics))).unwrap_or_default();
         let package =
-            self.package_path.as_ref().and_then(|path| review.check(argument, self.local_package(path)));
+            self.package_path.as_ref().and_then(|path| diagnostics.check(argument, self.local_package(path)));
 
         let lacks_licence = self.license_id.is_none() && self.product != Product::Cinc && method != "upload";
         let script = host.install(&[
@@ -62,14 +60,14 @@ impl ChefClient {
             ),
         ]);
         // The URL may hold a secret, and Windows copies scripts into its event log.
-        let mut attachments = vec![("url".to_owned(), Content::from(url + "\n"))];
-        attachments.extend(package.map(|content| (PACKAGE.into(), content)));
+        let mut scratch_files = vec![("url".to_owned(), Content::from(url + "\n"))];
+        scratch_files.extend(package.map(|content| (PACKAGE.into(), content)));
         let command = Command {
             script,
             unless: Some(host.has_client()),
             environment: environment.clone(),
             policy: ExitPolicy { has_diagnosis: true, ..ExitPolicy::default() },
-            attachments,
+            scratch_files,
             ..Command::default()
         };
         self.options.install_steps(&format!("Install {}", self.product.program()), command, target)
@@ -100,16 +98,12 @@ impl ChefClient {
     fn local_package(&self, path: &str) -> Result<Content> {
         let path = local::expand(path);
         let metadata = local::readable_file(&path)?;
+        let content = Content::local(path, &metadata);
         if let Some(Sha256Hex(expected)) = &self.package_sha256 {
-            let (mut file, mut hash, mut buffer) =
-                (std::fs::File::open(&path)?, Sha256::new(), vec![0; 1 << 18]);
-            while let count @ 1.. = file.read(&mut buffer)? {
-                hash.update(&buffer[..count]);
-            }
-            let actual = hex::encode(hash.finalize());
+            let actual = content.sha256()?;
             ensure!(actual == *expected, "has the SHA-256 {actual}, but package_sha256 is {expected}");
         }
-        Ok(Content::local(path, &metadata))
+        Ok(content)
     }
 }
 
@@ -120,17 +114,19 @@ pub(super) fn parse_download_url(text: &str) -> Result<Url> {
 }
 
 /// The URL as it may be shown. Its password and query, which may be a signature, become secrets.
-fn without_secrets(mut url: Url, review: &mut Review) -> String {
-    conceal_password(url.as_str(), review);
-    url.query().filter(|query| query.len() > 16).into_iter().for_each(|query| review.conceal(query));
+fn without_secrets(mut url: Url, diagnostics: &mut Diagnostics) -> String {
+    conceal_password(url.as_str(), diagnostics);
+    if let Some(query) = url.query().filter(|query| query.len() > 16) {
+        diagnostics.add_secret(query);
+    }
     url.set_query(None);
     let _ = (url.set_password(None), url.set_username(""));
     url.into()
 }
 
 /// Masks the password in a URL, in each spelling in which a program may print it.
-pub(super) fn conceal_password(url: &str, review: &mut Review) {
+pub(super) fn conceal_password(url: &str, diagnostics: &mut Diagnostics) {
     for password in passwords_in_url(url) {
-        review.conceal(&password);
+        diagnostics.add_secret(&password);
     }
 }

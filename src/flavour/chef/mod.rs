@@ -1,4 +1,8 @@
-//! `provisioner "chef-client"`: installs, registers and runs Chef or Cinc.
+//! The `chef-client` flavour: installs, registers and runs Chef or Cinc.
+//!
+//! The arguments become [`Steps`] for the [`Host`]. In local mode those are the whole job. With a
+//! [`server`], an [`Enrolment`] runs them in parts and registers the node in between, and a
+//! [`Deregistration`] undoes that without the host.
 
 mod access;
 mod arguments;
@@ -10,41 +14,29 @@ mod host;
 mod install;
 mod profile;
 mod repository;
+mod server;
 mod steps;
 
-use anyhow::Result;
-
 pub use arguments::ChefClient;
-use arguments::{Action, OsType};
+use arguments::{Goal, OsType};
 use deregistration::Deregistration;
 use enrolment::Enrolment;
 use host::Host;
 use repository::Repository;
 use steps::Steps;
 
-use super::{Flavour, RunOptions, Target, scripts};
-use crate::engine::Session;
+use super::{Flavour, Job, RunOptions, Target, scripts};
+use crate::base::Platform;
 use crate::plan::{Command, Folder, Step, Tree};
-use crate::schema::Review;
-use crate::transport::Platform;
-
-pub enum Job {
-    /// Local mode, with no server.
-    Converge(Box<Steps>),
-    Enrol(Box<Enrolment>),
-    Deregister(Box<Deregistration>),
-}
+use crate::schema::Diagnostics;
 
 impl Flavour for ChefClient {
-    const NAME: &'static str = "chef-client";
-    type Job = Job;
-
     fn options(&self) -> &RunOptions {
         &self.options
     }
 
     fn needs_host(&self) -> bool {
-        self.action != Action::Deregister
+        self.action != Goal::Deregister
     }
 
     fn platform(&self) -> Option<Platform> {
@@ -54,44 +46,53 @@ impl Flavour for ChefClient {
         })
     }
 
-    fn check(&self, review: &mut Review) {
-        check::check(self, review);
+    fn check(&self, diagnostics: &mut Diagnostics) {
+        check::check(self, diagnostics);
     }
 
-    fn prepare(&self, target: &Target, review: &mut Review) -> Option<Job> {
-        if self.action == Action::Deregister {
-            let access = self.access(review)?;
+    fn plan(&self, target: &Target, diagnostics: &mut Diagnostics) -> Option<Box<dyn Job>> {
+        if self.action == Goal::Deregister {
+            let access = self.access(diagnostics)?;
             let (name, user) = (self.node_name.clone(), access.user?);
-            return Some(Job::Deregister(
-                Deregistration { server: access.server, user, name, vaults: access.vaults }.into(),
-            ));
+            return Some(Box::new(Deregistration {
+                server: access.server,
+                user,
+                name,
+                vaults: access.vaults,
+            }));
         }
         let host = Host::new(self, target.platform, target.is_root || !self.prevent_sudo);
         let (access, repository) = match &self.chef_repo {
-            Some(path) => {
-                (None, review.check("chef_repo", Repository::read(path, &host.path("repo"), &host.private())))
-            }
-            None => (self.access(review), None),
+            Some(path) => (
+                None,
+                diagnostics.check("chef_repo", Repository::read(path, &host.path("repo"), &host.private())),
+            ),
+            None => (self.access(diagnostics), None),
         };
-        let node = self.node(repository.as_ref().and_then(|repository| repository.policy.as_deref()), review);
-        let environment = self.environment(target, review);
+        let node =
+            self.node(repository.as_ref().and_then(|repository| repository.policy.as_deref()), diagnostics);
+        let environment = self.environment(target, diagnostics);
 
         let folder = Folder { path: host.folder().into(), owner: None, mode: None, is_private: true };
         let mut files =
-            Tree { folders: vec![folder], files: self.files(&host, &node, access.as_ref(), review) };
+            Tree { folders: vec![folder], files: self.files(&host, &node, access.as_ref(), diagnostics) };
         let trusted =
-            access.as_ref().map_or_else(|| self.trusted(false, review), |access| access.trusted.clone());
+            access.as_ref().map_or_else(|| self.trusted(false, diagnostics), |access| access.trusted.clone());
         files.files.extend(host.certificate_files(&trusted));
         let upload = repository.map(|Repository { tree, .. }| {
             let script = host.remove(&Repository::replaced_folders(&host.path("repo")));
             [
-                Step::run("Clear the last repository", Command { script, ..Command::default() }),
-                Step::place("Upload the repository", tree),
+                Step::run(
+                    "clear_repository",
+                    "Clear the last repository",
+                    Command { script, ..Command::default() },
+                ),
+                Step::place("repository", "Upload the repository", tree),
             ]
         });
         match target.platform {
-            Platform::Unix => check::check_ready_command(self, scripts::check_syntax, review),
-            Platform::Windows => check::check_for_windows(self, review),
+            Platform::Unix => check::check_ready_command(self, scripts::check_syntax, diagnostics),
+            Platform::Windows => check::check_for_windows(self, diagnostics),
         }
         let steps = Steps {
             elevated: !target.is_root && !self.prevent_sudo,
@@ -100,25 +101,17 @@ impl Flavour for ChefClient {
                 environment: environment.clone(),
                 ..Command::default()
             }),
-            install: self.install_steps(&host, &environment, target, review),
+            install: self.install_steps(&host, &environment, target, diagnostics),
             files,
             converge: upload
                 .into_iter()
                 .flatten()
-                .chain([self.run_step(&host, &node, access.as_ref(), environment, review)])
+                .chain([self.run_step(&host, &node, access.as_ref(), environment, diagnostics)])
                 .collect(),
         };
         if self.chef_repo.is_some() {
-            return Some(Job::Converge(steps.into()));
+            return Some(Box::new(steps));
         }
-        Some(Job::Enrol(Enrolment::new(self, access?, host, node, steps).into()))
-    }
-
-    async fn provision(job: Job, session: &mut Session) -> Result<()> {
-        match job {
-            Job::Converge(steps) => steps.run_all(session).await,
-            Job::Enrol(enrolment) => enrolment.run(session).await,
-            Job::Deregister(deregistration) => session.stop.guard(deregistration.run(&session.events)).await,
-        }
+        Some(Box::new(Enrolment::new(self, access?, host, node, steps)))
     }
 }

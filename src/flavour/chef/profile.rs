@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow};
 use serde::Deserialize;
 
-use crate::local;
+use crate::base::local;
 
 const CREDENTIALS: &str = "~/.chef/credentials";
 

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::base::local;
 use crate::flavour::bootstrap::add_local;
-use crate::local;
 use crate::plan::{Access, Folder, Tree};
 
 /// Only what the client reads is uploaded: a repository's `.chef` folder holds its owner's keys.

@@ -13,11 +13,13 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::algorithms;
 use super::host_keys::HostKeys;
-use crate::os;
+use crate::base::os;
+use crate::net::Address;
+use crate::net::Stream;
+use crate::transport::Refusal;
 use crate::transport::RefusalKind::{Fatal, Login, Unreachable};
 use crate::transport::link::{KEEPALIVE, Link};
 use crate::transport::route::plain_reason;
-use crate::transport::{Address, Refusal, Stream};
 
 /// How much output may wait for a slow reader, per command.
 const WINDOW: u32 = 1 << 20;

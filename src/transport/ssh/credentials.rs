@@ -9,8 +9,8 @@ use cbc::cipher::{BlockCipherDecrypt, BlockModeDecrypt, KeyInit, KeyIvInit};
 use md5::{Digest, Md5};
 use russh::keys::{self, Certificate, PrivateKey, PublicKey};
 
-use crate::local;
-use crate::schema::Secret;
+use crate::base::Secret;
+use crate::base::local;
 
 #[derive(Clone, Default)]
 pub struct Credentials {

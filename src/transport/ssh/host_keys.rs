@@ -8,8 +8,8 @@ use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{Algorithm, Certificate, HashAlg, PublicKey, PublicKeyOrCertificate};
 use wildmatch::WildMatch;
 
-use crate::local;
-use crate::transport::Address;
+use crate::base::local;
+use crate::net::Address;
 
 /// What a host may present. With nothing listed, any key will do.
 #[derive(Clone, Default)]
@@ -20,7 +20,7 @@ pub struct HostKeys {
 }
 
 impl HostKeys {
-    /// Reads a `host_key`. As in Terraform, it serves as the key and as an authority.
+    /// Reads a `host_key`. It serves as the key and as an authority.
     pub fn pinned(text: &str) -> Result<Self> {
         let mut keys = Vec::new();
         for words in entries(text) {

@@ -11,8 +11,8 @@ use russh::{MethodKind, MethodSet, Signer};
 
 use super::client::{Agent, Client};
 use super::credentials::Credentials;
-use crate::local;
-use crate::schema::Secret;
+use crate::base::Secret;
+use crate::base::local;
 use crate::transport::{Refusal, RefusalKind};
 
 /// A server that keeps asking wants something other than the password.

@@ -1,4 +1,7 @@
 //! The SSH transport.
+//!
+//! A [`Hop`] is one server on the way, with the [`Credentials`] to show it and the [`HostKeys`] to
+//! expect of it. Logging in to a hop gives a [`Client`], on which each command has a channel.
 
 mod algorithms;
 mod channel;
@@ -15,12 +18,15 @@ use anyhow::Result;
 use async_trait::async_trait;
 
 pub use client::Client;
+pub use credentials::{Credentials, parse_certificate, parse_private_key};
 pub use hop::Hop;
+pub use host_keys::HostKeys;
 
 use super::route::Route;
-use super::{Address, Connection, ConnectionBlock, Process, Refusal, SshBlock, Stream, Transport};
-use crate::event::Events;
-use crate::schema::Review;
+use super::{Connection, Process, Refusal, SshLogin, Transport};
+use crate::net::Address;
+use crate::net::Stream;
+use crate::output::Events;
 
 pub struct Ssh {
     target: Hop,
@@ -28,8 +34,8 @@ pub struct Ssh {
 }
 
 impl Ssh {
-    pub fn prepare(connection: &ConnectionBlock, ssh: &SshBlock, route: Route, review: &mut Review) -> Self {
-        Self { target: Hop::target(connection, ssh, review), route: route.into() }
+    pub fn new(login: SshLogin, route: Route) -> Self {
+        Self { target: Hop::new(login), route: route.into() }
     }
 }
 
@@ -44,7 +50,7 @@ impl Transport for Ssh {
     async fn attempt(&self, events: &Events) -> Result<Box<dyn Connection>, Refusal> {
         let dial = || self.route.dial(&self.target.address, &self.target.user, events);
         let client = self.target.log_in(dial, events).await;
-        let client = client.map_err(|refusal| self.route.weigh(refusal))?;
+        let client = client.map_err(|refusal| self.route.adjust_retry_cost(refusal))?;
         Ok(Box::new(SshConnection { client, route: self.route.clone() }))
     }
 }

@@ -16,13 +16,14 @@ use x509_cert::der::Decode;
 
 use super::ntlm::{self, SEAL_SIGNATURE_BYTES, Sealing};
 use super::soap::{self, Fault, Reply};
-use crate::event::Events;
-use crate::http::HttpConnection;
-use crate::schema::Secret;
-use crate::tls::{self, Certificate, Trust, Untrusted};
+use crate::base::Secret;
+use crate::net::Address;
+use crate::net::http::HttpConnection;
+use crate::net::tls::{self, Certificate, Trust, Untrusted};
+use crate::output::Events;
+use crate::transport::Refusal;
 use crate::transport::RefusalKind::{Fatal, Login, Unreachable};
 use crate::transport::route::Route;
-use crate::transport::{Address, Refusal};
 
 const HANDSHAKE_DEADLINE: Duration = Duration::from_secs(15);
 const REPLY_DEADLINE: Duration = Duration::from_secs(soap::OPERATION_SECONDS + 20);

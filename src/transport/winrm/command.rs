@@ -159,7 +159,7 @@ async fn receive_all(shell: &Shell, command: &str, output: &mpsc::Sender<Output>
             Err(error)
                 if Fault::code_of(&error).is_none()
                     && !has_just_failed
-                    && !error.is::<crate::http::NoAnswer>() =>
+                    && !error.is::<crate::net::http::NoAnswer>() =>
             {
                 has_just_failed = true;
                 let notice = "\n(The connection broke. Some output may be missing here.)\n";

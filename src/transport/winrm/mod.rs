@@ -1,4 +1,7 @@
 //! The WinRM transport.
+//!
+//! An [`Endpoint`] opens channels, each an HTTP connection that NTLM or Basic has authenticated. A
+//! [`Shell`] sends SOAP [`Request`]s over them, and a pump turns one command's requests into queues.
 
 mod channel;
 mod command;
@@ -22,11 +25,10 @@ use soap::{Fault, Request};
 
 use super::RefusalKind::{Fatal, Login, Unreachable};
 use super::route::Route;
-use super::settings::Switch;
-use super::{Address, Connection, ConnectionBlock, Process, Refusal, Stream, Transport};
-use crate::event::Events;
-use crate::schema::Review;
-use crate::tls::{self, Trust};
+use super::{Connection, Process, Refusal, Transport, WinRmLogin};
+use crate::net::Address;
+use crate::net::Stream;
+use crate::output::Events;
 
 /// A shell that we fail to delete ends at its idle timeout.
 const DELETE_DEADLINE: Duration = Duration::from_secs(3);
@@ -34,28 +36,15 @@ const DELETE_DEADLINE: Duration = Duration::from_secs(3);
 pub struct WinRm(Arc<Endpoint>);
 
 impl WinRm {
-    pub fn prepare(block: &ConnectionBlock, route: Route, review: &mut Review) -> Self {
-        let insecure = block.insecure == Switch::On;
-        let authorities = block
-            .cacert
-            .as_ref()
-            .and_then(|pem| review.check("connection.cacert", tls::parse_certificates(pem)));
-        let trust = Trust {
-            system_roots: authorities.is_none(),
-            certificates: authorities.unwrap_or_default(),
-            anything: insecure,
-        };
-        if block.password.is_none() {
-            review.report("connection.password", "is required for WinRM");
-        }
+    pub fn new(login: WinRmLogin, route: Route) -> Self {
         Self(Arc::new(Endpoint {
             route,
-            address: Address::new(&block.host.0, block.login_port()),
-            trust: (block.https == Switch::On).then_some(trust),
-            user: block.login_user().to_owned(),
-            password: block.password.clone().unwrap_or_default(),
-            insecure,
-            insists_on_ntlm: (block.use_ntlm == Switch::On).into(),
+            address: login.address,
+            trust: login.tls,
+            user: login.user,
+            password: login.password,
+            insecure: login.allows_basic_over_http,
+            insists_on_ntlm: login.requires_ntlm.into(),
         }))
     }
 }
@@ -70,7 +59,7 @@ impl Display for WinRm {
 #[async_trait]
 impl Transport for WinRm {
     async fn attempt(&self, events: &Events) -> Result<Box<dyn Connection>, Refusal> {
-        let channel = self.0.open(events).await.map_err(|refusal| self.0.route.weigh(refusal))?;
+        let channel = self.0.open(events).await.map_err(|refusal| self.0.route.adjust_retry_cost(refusal))?;
         let shell =
             Shell::create(self.0.clone(), channel, events.clone()).await.map_err(
                 |error| match Fault::code_of(&error) {

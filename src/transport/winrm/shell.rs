@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 
 use super::channel::{Channel, Endpoint};
 use super::soap::{Fault, Reply, Request};
-use crate::event::Events;
+use crate::output::Events;
 
 pub struct Shell {
     pub endpoint: Arc<Endpoint>,

@@ -139,7 +139,7 @@ impl Fault {
 pub fn parse(xml: &[u8]) -> Result<Reply> {
     let text = String::from_utf8_lossy(xml);
     // The parser recurses, and real replies have a few elements for each line of output at most.
-    ensure!(deepest_nesting(&text) <= crate::limits::NESTING, "the reply nests too deeply");
+    ensure!(deepest_nesting(&text) <= crate::base::limits::NESTING, "the reply nests too deeply");
     let document = Document::parse(&text).context("the reply is not XML")?;
     let body = document.root_element().children().find(|node| node.has_tag_name((ENVELOPE, "Body")));
     let body = body.context("the reply is not SOAP")?;
@@ -242,6 +242,7 @@ mod tests {
     }
 
     #[test]
+    #[ignore = "reads the recordings that scripts/test downloads, and runs there"]
     fn every_reply_recorded_from_windows_is_read() {
         let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/.tools/recordings"))
             .expect("run scripts/test");

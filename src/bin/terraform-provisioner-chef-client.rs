@@ -1,3 +1,0 @@
-fn main() -> std::process::ExitCode {
-    tfboot::plugin::main::<tfboot::flavour::chef::ChefClient>()
-}

@@ -1,0 +1,139 @@
+//! Turns steps into one program for the host's shell.
+//!
+//! [`compile`] takes a [`CompileInput`] and returns a [`Program`]: a command, and the payload to
+//! send to it. The same input always gives the same program. [`posix`] and [`powershell`] each
+//! write calls to the functions of their runner under `templates/`, and [`inline`] adds checks to
+//! the user's own shell text.
+
+pub mod inline;
+pub mod posix;
+mod powershell;
+#[cfg(test)]
+mod tests;
+
+use super::wire::Payload;
+use crate::base::{Platform, random_name};
+use crate::plan::{Plan, Script, Step};
+
+pub fn compile(input: &CompileInput, platform: Platform) -> Program {
+    match platform {
+        Platform::Unix => posix::compile(input),
+        Platform::Windows => powershell::compile(input),
+    }
+}
+
+pub struct CompileInput {
+    pub steps: Vec<Step>,
+    /// The place of the first of them in the plan, from which the host numbers them.
+    pub first_index: usize,
+    /// The scripts that the host's shell reads before the first step.
+    pub syntax_checks: Vec<SyntaxCheck>,
+    /// Whether the command is run by a login shell, whose start-up files may take over its stdin.
+    pub has_login_shell: bool,
+    pub elevation: Elevation,
+    pub terminal: Terminal,
+    /// Where the user wants files staged.
+    pub staging_folder: Option<String>,
+    /// The staging folder of an execution that was cut off.
+    pub stale_stage: Option<String>,
+    /// Tags this execution's markers. It is on no command line.
+    pub nonce: String,
+    /// Names the staging folder, and is what the command greets us with.
+    pub id: String,
+}
+
+pub struct SyntaxCheck {
+    /// What an error calls the script.
+    pub name: String,
+    pub script: Script,
+}
+
+impl CompileInput {
+    /// No steps for the login user, with a new nonce and id.
+    pub fn new() -> Self {
+        Self {
+            steps: Vec::new(),
+            first_index: 0,
+            syntax_checks: Vec::new(),
+            has_login_shell: true,
+            elevation: Elevation::None,
+            terminal: Terminal::None,
+            staging_folder: None,
+            stale_stage: None,
+            nonce: random_name(),
+            id: random_name(),
+        }
+    }
+
+    /// The step at this place in the plan, if it is one of ours.
+    pub fn step(&self, index: usize) -> Option<&Step> {
+        self.steps.get(index.checked_sub(self.first_index)?)
+    }
+
+    fn numbered_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
+        (self.first_index..).zip(&self.steps)
+    }
+
+    /// What the command must print before anything is sent to it.
+    pub fn greeting(&self) -> Option<&str> {
+        self.has_login_shell.then_some(&self.id)
+    }
+
+    pub fn has_terminal(&self) -> bool {
+        self.terminal != Terminal::None
+    }
+}
+
+impl SyntaxCheck {
+    /// Every `inline` and `unless` of the plan that a Unix shell reads.
+    pub fn all_of(plan: &Plan) -> Vec<Self> {
+        let Plan::Steps { steps, .. } = plan else {
+            return Vec::new();
+        };
+        let mut checks = Vec::new();
+        for (label, command) in steps.iter().filter_map(|step| Some((&step.label, step.command()?))) {
+            let guard = command.unless.iter().map(|guard| (format!("The unless of \"{label}\""), guard));
+            for (name, script) in guard.chain([(format!("\"{label}\""), &command.script)]) {
+                if script.shell_entries().is_some_and(|entries| !inline::changes_shell(&entries.text())) {
+                    checks.push(Self { name, script: script.clone() });
+                }
+            }
+        }
+        checks
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Elevation {
+    None,
+    Sudo,
+    /// sudo may ask for a password, with [`SUDO_PROMPT`].
+    SudoWithPassword,
+}
+
+pub const SUDO_PROMPT: &str = "[tfboot: password for sudo]";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Terminal {
+    None,
+    /// For sudo's `requiretty`; commands do not see it.
+    ForSudo,
+    ForCommands,
+}
+
+pub struct Program {
+    /// Holds nothing of the user's, and is valid in any login shell.
+    pub command: String,
+    pub input: Payload,
+    /// A large payload, for which the launcher waits to be told whether it is `stored` or `follows`.
+    pub bulk: Option<Payload>,
+    /// What to tell the user about the steps before they run.
+    pub notices: Vec<String>,
+}
+
+/// A host script without its comments, indentation and blank lines.
+fn compact(source: &str) -> String {
+    let lines = source.lines().map(str::trim_start);
+    let code = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+    code.flat_map(|line| [line, "\n"]).collect()
+}

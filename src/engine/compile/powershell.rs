@@ -1,0 +1,194 @@
+//! Compiles steps into one PowerShell script, with the files' content behind it.
+
+use std::collections::BTreeMap;
+
+use base64::prelude::*;
+
+use super::{CompileInput, Program, compact};
+use crate::base::limits;
+use crate::base::local::BYTE_ORDER_MARK;
+use crate::base::quote::{powershell, powershell_list, powershell_variables};
+use crate::engine::wire::Payload;
+use crate::plan::{Command, Content, Environment, File, OutputTarget, Script, Task};
+
+const LAUNCHER: &str = include_str!("../../../templates/powershell/launcher.ps1");
+const RUNNER: &str = include_str!("../../../templates/powershell/runner.ps1");
+const SURVEY: &str = include_str!("../../../templates/powershell/survey.ps1");
+const CHECKS: &str = include_str!("../../../templates/powershell/checks.ps1");
+const STEP: &str = include_str!("../../../templates/powershell/step.ps1");
+
+pub fn compile(input: &CompileInput) -> Program {
+    let mut steps = Writer::default();
+    for (index, step) in input.numbered_steps() {
+        match &step.task {
+            Task::Place(tree) => {
+                steps.line(format!("Send-Marker 'begin {index}'"));
+                for folder in &tree.folders {
+                    let path = powershell(&format!("{}/", folder.path));
+                    steps.line(format!(
+                        "Add-Folder {path} ${} ${}",
+                        folder.is_private,
+                        is_private(folder.mode)
+                    ));
+                }
+                steps.place(&tree.files);
+                steps.line("Send-Marker 'exit 0'");
+            }
+            Task::Run(command) => steps.command(index, command),
+            Task::AwaitFirstBoot(_) => steps.line(format!("Send-Marker 'begin {index}'; Send-Marker skip")),
+        }
+    }
+
+    // Asking for the boot id takes time. An execution without steps asks for nothing else.
+    let may_reboot =
+        |step: &crate::plan::Step| step.policy().expect_reboot || step.policy().announces_reboot.is_some();
+    let wants_boot_id = input.steps.is_empty() || input.steps.iter().any(may_reboot);
+    let variables = powershell_variables(&[
+        ("nonce", &input.nonce),
+        ("id", &input.id),
+        ("stale", input.stale_stage.as_deref().unwrap_or_default()),
+        ("stepScript", &[SURVEY, CHECKS, STEP].map(compact).concat()),
+    ]);
+    let parents = powershell_list(&input.staging_folder);
+    let script = format!(
+        "{variables}$parents = {parents}\n$wantsBootId = ${wants_boot_id}\n{}Invoke-Plan {{\n{}}}\n",
+        compact(RUNNER),
+        steps.script
+    );
+    Program {
+        command: launch_line(input.greeting()),
+        notices: Vec::new(),
+        bulk: None,
+        input: Payload { parts: steps.data, armoured_script: Some(script.into()), is_gzipped: false },
+    }
+}
+
+/// It has no quotes, so cmd and PowerShell read it alike. `-InputFormat None` leaves stdin to us.
+fn launch_line(greeting: Option<&str>) -> String {
+    let greet = greeting.map(|greeting| format!("[Console]::Out.Write(\"$([char]30){greeting} ready`n\")\n"));
+    let script = greet.unwrap_or_default() + &compact(LAUNCHER);
+    let utf16: Vec<u8> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let options = "-NoProfile -NonInteractive -ExecutionPolicy Bypass -InputFormat None";
+    format!("powershell.exe {options} -EncodedCommand {}", BASE64_STANDARD.encode(utf16))
+}
+
+fn is_private(mode: Option<u32>) -> bool {
+    mode.is_some_and(|mode| mode & 0o077 == 0)
+}
+
+#[derive(Default)]
+struct Writer {
+    script: String,
+    data: Vec<Content>,
+    size: u64,
+    /// What `$variables` holds.
+    environment: Option<Environment>,
+}
+
+impl Writer {
+    fn line(&mut self, line: impl AsRef<str>) {
+        self.script.extend([line.as_ref(), "\n"]);
+    }
+
+    /// Adds content to the data. Returns its offset and size.
+    fn store(&mut self, content: Content) -> (u64, u64) {
+        let place = (self.size, content.size());
+        self.size += content.size();
+        self.data.push(content);
+        place
+    }
+
+    /// Saves content under a path that starts at the staging folder.
+    fn attach(&mut self, name: &str, content: Content) {
+        let (offset, size) = self.store(content);
+        self.line(format!("Add-Attachment {} {offset} {size}", powershell(name)));
+    }
+
+    fn place(&mut self, files: &[File]) {
+        let mut batches: BTreeMap<(&str, bool), Vec<String>> = BTreeMap::new();
+        for file in File::last_of_each_path(files) {
+            let ((folder, name), (offset, size)) = (file.location(), self.store(file.content.clone()));
+            batches
+                .entry((folder, is_private(file.access.mode)))
+                .or_default()
+                .push(format!("{}, {offset}, {size}", powershell(name)));
+        }
+        for ((folder, is_private), files) in batches {
+            // Without its slash, `C:` is the current folder of that drive.
+            self.line(format!(
+                "Add-Files {} ${is_private} @({})",
+                powershell(&format!("{folder}/")),
+                files.join("\n")
+            ));
+        }
+    }
+
+    fn set_variables(&mut self, environment: &Environment) {
+        if self.environment.replace(environment.clone()).as_ref() == Some(environment) {
+            return;
+        }
+        self.line("$variables = @{}");
+        for (name, value) in environment.variables() {
+            // Windows copies scripts into its event log, so values travel as data.
+            let (offset, size) = self.store(value.clone().into());
+            self.line(format!("$variables[{}] = Read-Text {offset} {size}", powershell(name)));
+        }
+    }
+
+    fn command(&mut self, index: usize, command: &Command) {
+        self.line(format!("Send-Marker 'begin {index}'"));
+        self.set_variables(&command.environment);
+        if command.repeat_for.is_some() {
+            let name = self.script(&format!("step-{index}"), &command.script);
+            return self
+                .line(format!("Send-Marker launch; Wait-Script {name} $variables; Send-Marker 'exit 0'"));
+        }
+        match &command.unless {
+            Some(guard) => {
+                let name = self.script(&format!("guard-{index}"), guard);
+                self.line(format!(
+                    "if ((Invoke-Script {name} guard $variables $null)[0] -eq 0) {{ Send-Marker skip }} else {{"
+                ));
+            }
+            None => self.line("if ($true) {"),
+        }
+        for (name, content) in &command.scratch_files {
+            self.attach(&format!("scratch/{name}"), content.clone());
+        }
+        self.line(format!(
+            "$run.TemporaryFiles = {}",
+            powershell_list(command.temporary_files.iter().map(|file| &file.path))
+        ));
+        self.place(&command.temporary_files);
+
+        let name = self.script(&format!("step-{index}"), &command.script);
+        let kind = if command.script.entries().is_some() { "inline" } else { "file" };
+        let passing: Vec<String> = command.policy.passing_codes().iter().map(i64::to_string).collect();
+        let run = if command.output == OutputTarget::Captured {
+            format!("Invoke-Captured {name} {kind} $variables {}", limits::VALUE_BYTES)
+        } else {
+            format!("Invoke-Script {name} {kind} $variables $stdout")
+        };
+        self.line(format!(
+            "Send-Marker launch\nif (-not (Complete-Step ({run}) @({}))) {{ return }}\n}}",
+            passing.join(", ")
+        ));
+    }
+
+    /// Stores a script as its interpreter needs it saved. Returns its name.
+    fn script(&mut self, stem: &str, script: &Script) -> String {
+        let text = script.text();
+        let (name, saved) = if script.interpreter == [Script::CMD] {
+            // cmd misreads labels in a file without CRLF.
+            let lines =
+                text.split(|byte| *byte == b'\n').map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+            (format!("{stem}.cmd"), lines.collect::<Vec<_>>().join(&b"\r\n"[..]))
+        } else {
+            // Without the mark, PowerShell 5.1 reads the system's own code page.
+            let mark = if str::from_utf8(&text).is_ok() { BYTE_ORDER_MARK } else { "" };
+            (format!("{stem}.ps1"), [mark.as_bytes(), &text].concat())
+        };
+        self.attach(&name, Content::Memory(saved.into()));
+        name
+    }
+}

@@ -1,0 +1,390 @@
+//! Takes a plan through its executions, retries and reboots.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use humantime::format_duration;
+use regex::Regex;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+use super::compile::{self, CompileInput, Elevation, SyntaxCheck, Terminal};
+use super::policy::{self, Attempts, Decision};
+use super::report::{Report, StepReport};
+use super::stop::Stop;
+use super::transcript::Transcript;
+use super::wire::{Ending, Execution, HostFacts, StepExit};
+use super::{errors, package_lock};
+use crate::base::{Platform, Secret};
+use crate::output::{Event, Events, Excerpts, LogFile, Verdict};
+use crate::plan::{Outline, Plan, Step, Task};
+use crate::transport::{Connection, Dialer};
+
+const REBOOT_POLL: Duration = Duration::from_millis(500);
+/// A host that is going down may stop answering at any point of a probe.
+const PROBE_DEADLINE: Duration = Duration::from_secs(30);
+/// A plan with no step only learns the host's boot id.
+const PROBE: Plan = Plan::Steps { elevated: false, steps: Vec::new() };
+
+/// What holds for every plan of a session.
+#[derive(Default)]
+pub struct Settings {
+    pub platform: Platform,
+    pub has_login_shell: bool,
+    pub sudo_password: Option<Secret>,
+    pub pty: bool,
+    pub staging_folder: Option<String>,
+    pub run_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+}
+
+/// One block's dealings with one host.
+pub struct Session {
+    dialer: Dialer,
+    connection: Option<Arc<dyn Connection>>,
+    settings: Settings,
+    transcript: Transcript,
+    facts: HostFacts,
+    terminal: Terminal,
+    /// The steps of every plan so far.
+    history: Vec<StepReport>,
+    pub events: Events,
+    pub stop: Arc<Stop>,
+}
+
+impl Session {
+    pub fn new(
+        dialer: Dialer,
+        settings: Settings,
+        excerpts: Excerpts,
+        log: Option<LogFile>,
+        events: Events,
+        cancel: CancellationToken,
+    ) -> Self {
+        Self {
+            dialer,
+            connection: None,
+            transcript: Transcript::new(excerpts, events.clone(), log),
+            facts: HostFacts::default(),
+            terminal: if settings.pty { Terminal::ForCommands } else { Terminal::None },
+            history: Vec::new(),
+            stop: Stop::new(cancel, settings.run_timeout).into(),
+            settings,
+            events,
+        }
+    }
+
+    /// The connection, made now if there is none.
+    pub async fn connect(&mut self) -> Result<Arc<dyn Connection>> {
+        self.connect_by(Instant::now() + self.dialer.timeout).await
+    }
+
+    /// Runs a plan to its end, or to its first failure.
+    pub async fn run(&mut self, plan: &Plan) -> Report {
+        tracing::debug!("running this plan:\n{plan}");
+        let mut report = Report::new(plan);
+        report.error = self.run_steps(plan, &mut report).await.err();
+        self.history.extend_from_slice(&report.steps);
+        report
+    }
+
+    /// Logs out, and returns what became of the steps of every plan.
+    pub async fn close(mut self) -> Vec<StepReport> {
+        if let Some(stage) = &self.facts.stage {
+            let outlook = match self.settings.platform {
+                Platform::Unix => {
+                    format!("The host removes {stage} when it notices that the connection has ended.")
+                }
+                Platform::Windows => format!("Windows may end the session first, and leave {stage} behind."),
+            };
+            self.events.warn(format!("Clean-up on the host is unconfirmed\n{outlook}"));
+        }
+        self.disconnect().await;
+        self.history
+    }
+
+    async fn run_steps(&mut self, plan: &Plan, report: &mut Report) -> Result<()> {
+        let outlines = plan.outlines();
+        let mut attempts = vec![Attempts::default(); outlines.len()];
+        loop {
+            let ending = self.execute(plan, report).await?;
+            let has_passed = match self.find_exit(ending, plan, &outlines, report).await? {
+                Some((index, exit)) => {
+                    self.judge(index, &outlines[index], exit, &mut attempts[index], report).await?
+                }
+                None => true,
+            };
+            // An execution ends with the step that reboots the host.
+            if has_passed
+                && let Some(last) = report.next_step().checked_sub(1)
+                && report.steps[last].exit_code.is_some_and(|code| outlines[last].policy.reboots_after(code))
+            {
+                self.await_reboot().await?;
+            }
+            if report.next_step() == outlines.len() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// The step and the exit that the policy must judge, if the execution did not simply complete.
+    async fn find_exit(
+        &mut self,
+        ending: Ending,
+        plan: &Plan,
+        outlines: &[Outline<'_>],
+        report: &mut Report,
+    ) -> Result<Option<(usize, StepExit)>> {
+        let label = |step: Option<usize>| step.map(|index| outlines[index].label);
+        Err(match ending {
+            Ending::Completed => return Ok(None),
+            Ending::Exited { step, exit } => return Ok(Some((step, exit))),
+            Ending::Broken { step, cause } => {
+                if let Some(index) = step {
+                    if let Some(exit) = policy::exit_of_lost_step(&outlines[index].policy) {
+                        return Ok(Some((index, exit)));
+                    }
+                    self.events.emit(report.end_step(index, Verdict::Unknown, None)).await;
+                }
+                self.disconnect().await;
+                errors::unknown_outcome(label(step), &cause, &mut self.transcript)
+            }
+            Ending::Failed { step } => {
+                self.events.emit(report.end_step(step, Verdict::Failed, None)).await;
+                self.transcript.failure(format!("\"{}\" failed", outlines[step].label), "")
+            }
+            Ending::Stopped { reason, step, is_confirmed } => {
+                // No event: a reader that has stalled must not hold up the end.
+                if let Some(index) = step {
+                    report.end_step(index, Verdict::Unknown, None);
+                }
+                errors::stopped(&reason, label(step), is_confirmed, &mut self.transcript)
+            }
+            Ending::Invalid { script } => {
+                errors::invalid_syntax(&SyntaxCheck::all_of(plan)[script], &mut self.transcript)
+            }
+            Ending::ShellRefused(cause) => {
+                self.transcript.failure("The login shell did not run our command", &cause)
+            }
+            Ending::SudoRefused => errors::sudo_refused(self.elevation(true), &mut self.transcript),
+            Ending::StagingFailed => self.transcript.failure("Cannot stage files on the host", ""),
+            Ending::NotStarted(cause) => {
+                bail!("Cannot start on the host within {}\n{cause}", format_duration(self.dialer.timeout))
+            }
+        })
+    }
+
+    /// True if the step has passed, and false if it is to run again now.
+    async fn judge(
+        &mut self,
+        index: usize,
+        step: &Outline<'_>,
+        exit: StepExit,
+        attempts: &mut Attempts,
+        report: &mut Report,
+    ) -> Result<bool> {
+        let Outline { policy, label, .. } = step;
+        if let Some(pattern) = policy.boilerplate {
+            self.transcript.leave_out(&Regex::new(pattern)?);
+        }
+        let place = exit.locate(step.entries);
+        let command = place.map_or("", |(_, text)| text);
+        let is_locked =
+            package_lock::is_cause(&self.transcript.last_lines(), exit.code, command, policy.has_diagnosis);
+        let decision = policy::decide(policy, exit, is_locked, attempts, Instant::now());
+        let retry_notice = format!(
+            "Exit code {}: running again (retry {} of {})",
+            exit.code, attempts.retries, policy.max_retries
+        );
+        match decision {
+            Decision::WaitForLock(pause) => {
+                self.dialer
+                    .announce_wait("another program holds the package manager's lock", &self.events)
+                    .await;
+                self.pause(pause).await?;
+            }
+            Decision::RetryAfterPause(pause) => {
+                self.events.notice(retry_notice).await;
+                self.pause(pause).await?;
+            }
+            Decision::RetryAfterReboot => {
+                self.events.notice(retry_notice).await;
+                self.await_reboot().await?;
+            }
+            Decision::Pass => {
+                if let Some(meaning) = policy.meaning(exit.code) {
+                    self.events.warn(meaning);
+                }
+                if let Some((position, _)) = place.filter(|_| exit.is_early) {
+                    self.events.warn(format!(
+                        "The reboot cut \"{label}\" short\nThe commands after inline {position} did not run."
+                    ));
+                }
+                self.events.emit(report.end_step(index, Verdict::Done, Some(exit.code))).await;
+                return Ok(true);
+            }
+            Decision::Fail => {
+                if let Some((position, text)) = place {
+                    // A whole line or none: a secret that is cut in two is not masked.
+                    let text = if text.len() < 1000 { text.trim() } else { "" };
+                    self.events.emit(Event::EntryFailed { position, text: text.into() }).await;
+                }
+                self.events.emit(report.end_step(index, Verdict::Failed, Some(exit.code))).await;
+                return Err(errors::exit_code(
+                    step,
+                    exit,
+                    attempts.retries,
+                    self.settings.platform,
+                    &mut self.transcript,
+                ));
+            }
+        }
+        Ok(false)
+    }
+
+    /// Executes the next steps, and tries again for as long as none of them can have started.
+    async fn execute(&mut self, plan: &Plan, report: &mut Report) -> Result<Ending> {
+        let mut deadline = Instant::now() + self.dialer.timeout;
+        let mut setbacks = 0_u32;
+        loop {
+            let cause = match self.execute_once(plan, report, deadline).await? {
+                Ending::SudoRefused if self.sudo_needs_terminal() => {
+                    self.terminal = Terminal::ForSudo;
+                    continue;
+                }
+                Ending::NotStarted(cause) => cause,
+                ending => return Ok(ending),
+            };
+            // A long upload may outlast the timeout before it breaks.
+            if setbacks == 0 {
+                deadline = Instant::now() + self.dialer.timeout;
+            }
+            let pause = Duration::from_millis(100) * 2_u32.pow(setbacks.min(5));
+            setbacks += 1;
+            self.connection = None;
+            if Instant::now() + pause >= deadline {
+                return Ok(Ending::NotStarted(cause));
+            }
+            self.dialer.announce_wait(&cause, &self.events).await;
+            self.pause(pause).await?;
+        }
+    }
+
+    fn sudo_needs_terminal(&mut self) -> bool {
+        let complaint = self.transcript.last_lines();
+        self.terminal == Terminal::None && (complaint.contains("tty") || complaint.contains("terminal"))
+    }
+
+    async fn execute_once(&mut self, plan: &Plan, report: &mut Report, deadline: Instant) -> Result<Ending> {
+        let (elevated, steps) = match plan {
+            Plan::Steps { elevated, steps } => (*elevated, steps),
+            Plan::Raw { entries, policy } => {
+                let connection = self.connect_by(deadline).await?;
+                return Ok(self.execution(&*connection, report).run_raw(entries, policy).await);
+            }
+        };
+        let is_first = report.steps.iter().all(|step| step.runs == 0);
+        let input = Arc::new(CompileInput {
+            first_index: report.next_step(),
+            steps: next_steps(steps, report),
+            syntax_checks: if is_first { SyntaxCheck::all_of(plan) } else { Vec::new() },
+            has_login_shell: self.settings.has_login_shell,
+            elevation: self.elevation(elevated),
+            terminal: self.terminal,
+            staging_folder: self.settings.staging_folder.clone(),
+            stale_stage: self.facts.stage.clone(),
+            ..CompileInput::new()
+        });
+        // Compiling reads files, and goes on while we connect.
+        let compiling = tokio::task::spawn_blocking({
+            let (input, platform) = (input.clone(), self.settings.platform);
+            move || compile::compile(&input, platform)
+        });
+        let connection = self.connect_by(deadline).await?;
+        let program = compiling.await?;
+        for notice in &program.notices {
+            self.events.notice_once(notice).await;
+        }
+        match self.stop.guard(async { Ok(connection.start(&program.command, false).await) }).await? {
+            Ok(process) => Ok(self.execution(&*connection, report).run(&input, &program, process).await),
+            Err(cause) => Ok(Ending::NotStarted(format!("{cause:#}"))),
+        }
+    }
+
+    fn execution<'a>(&'a mut self, connection: &'a dyn Connection, report: &'a mut Report) -> Execution<'a> {
+        let Self { settings, events, stop, transcript, facts, .. } = self;
+        Execution { connection, settings, events, stop, transcript, facts, report }
+    }
+
+    fn elevation(&self, elevated: bool) -> Elevation {
+        match &self.settings.sudo_password {
+            _ if !elevated => Elevation::None,
+            Some(_) => Elevation::SudoWithPassword,
+            None => Elevation::Sudo,
+        }
+    }
+
+    /// Waits until the host answers with another boot id, so nothing resumes on the dying system.
+    async fn await_reboot(&mut self) -> Result<()> {
+        let before = self.facts.boot_id.clone();
+        let deadline = Instant::now() + self.dialer.timeout;
+        self.dialer.announce_wait("the host is to reboot", &self.events).await;
+        loop {
+            self.connect_by(deadline).await?;
+            let probe =
+                timeout(PROBE_DEADLINE, self.execute_once(&PROBE, &mut Report::new(&PROBE), deadline)).await;
+            if self.facts.boot_id != before {
+                self.events.notice("The host is back").await;
+                return Ok(());
+            }
+            if !matches!(probe, Ok(Ok(Ending::Completed))) {
+                self.connection = None;
+            }
+            self.pause(REBOOT_POLL).await?;
+            if Instant::now() >= deadline {
+                let timeout = format_duration(self.dialer.timeout);
+                bail!("The host did not reboot within {timeout}\nIts boot id has not changed.");
+            }
+        }
+    }
+
+    async fn connect_by(&mut self, deadline: Instant) -> Result<Arc<dyn Connection>> {
+        if let Some(connection) = &self.connection {
+            return Ok(connection.clone());
+        }
+        let connection = self.stop.guard(self.dialer.connect(deadline, &self.events)).await?;
+        self.stop.start_clock();
+        Ok(self.connection.insert(connection.into()).clone())
+    }
+
+    async fn disconnect(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.close().await;
+        }
+    }
+
+    async fn pause(&self, duration: Duration) -> Result<()> {
+        let pause = async {
+            sleep(duration).await;
+            Ok(())
+        };
+        self.stop.guard(pause).await
+    }
+}
+
+/// The steps for one execution: those that are left, up to one that may reboot the host.
+fn next_steps(steps: &[Step], report: &Report) -> Vec<Step> {
+    let first = report.next_step();
+    let left = &steps[first..];
+    let count =
+        left.iter().position(|step| step.policy().expect_reboot).map_or(left.len(), |index| index + 1);
+    let mut steps = left[..count].to_vec();
+    // A step that is run again may have got far enough to satisfy its guard.
+    if let Some(Step { task: Task::Run(command), .. }) = steps.first_mut()
+        && report.steps[first].runs > 0
+    {
+        command.unless = None;
+    }
+    steps
+}

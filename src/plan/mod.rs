@@ -1,0 +1,165 @@
+//! What to do on a host, as plain data. Flavours make plans, and the engine runs them.
+//!
+//! A [`Plan`] is a list of [`Step`]s. A step's [`Task`] places a [`Tree`] of files or runs a
+//! [`Command`], whose [`ExitPolicy`] says what its exit code means. A plan holds nothing open, and
+//! can be compared. Printing it, also with `{:?}`, shows no file's content, no variable's value and
+//! no script's text, since any of those may be secret.
+
+mod command;
+mod display;
+mod files;
+mod policy;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+pub use command::{Body, Command, Entries, Environment, OutputTarget, Position, Script};
+pub use files::{Access, Content, File, Folder, Tree};
+pub use policy::{DIAGNOSIS, ExitPolicy};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Plan {
+    /// Ordered steps for a host with a shell.
+    Steps {
+        /// Whether to become root first.
+        elevated: bool,
+        steps: Vec<Step>,
+    },
+    /// Commands for a device with no shell to script, each sent as it is.
+    Raw { entries: Entries, policy: ExitPolicy },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Step {
+    /// What a report knows the step by. No other step of the plan has it.
+    pub id: String,
+    /// What people know the step by.
+    pub label: String,
+    pub task: Task,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub enum Task {
+    Place(Tree),
+    Run(Box<Command>),
+    /// Waits, for at most this long, until the host's first-boot set-up is over.
+    AwaitFirstBoot(Duration),
+}
+
+/// What it takes to report and judge a step, in either kind of plan.
+pub struct Outline<'a> {
+    pub id: &'a str,
+    pub label: &'a str,
+    pub policy: ExitPolicy,
+    /// Its `inline` list, if it has one.
+    pub entries: Option<&'a Entries>,
+}
+
+impl Plan {
+    pub const INLINE_ID: &str = "inline";
+    pub const INLINE_LABEL: &str = "Run inline commands";
+
+    pub fn outlines(&self) -> Vec<Outline<'_>> {
+        match self {
+            Plan::Steps { steps, .. } => steps.iter().map(Step::outline).collect(),
+            Plan::Raw { entries, policy } => {
+                let (id, label) = (Self::INLINE_ID, Self::INLINE_LABEL);
+                vec![Outline { id, label, policy: policy.clone(), entries: Some(entries) }]
+            }
+        }
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        let steps = if let Plan::Steps { steps, .. } = self { &steps[..] } else { &[] };
+        steps.iter().filter_map(Step::command)
+    }
+
+    /// A SHA-256 of all that the plan does. Local files count by their content, so this reads them.
+    #[cfg_attr(not(test), expect(dead_code, reason = "no front end keeps a plan between runs yet"))]
+    pub fn digest(&self) -> Result<String> {
+        Ok(hex::encode(Sha256::digest(serde_json::to_vec(self)?)))
+    }
+}
+
+impl Step {
+    pub fn place(id: impl Into<String>, label: impl Into<String>, tree: Tree) -> Self {
+        Self { id: id.into(), label: label.into(), task: Task::Place(tree) }
+    }
+
+    pub fn run(id: impl Into<String>, label: impl Into<String>, command: Command) -> Self {
+        Self { id: id.into(), label: label.into(), task: Task::Run(command.into()) }
+    }
+
+    pub fn command(&self) -> Option<&Command> {
+        if let Task::Run(command) = &self.task { Some(command) } else { None }
+    }
+
+    pub fn policy(&self) -> ExitPolicy {
+        match &self.task {
+            Task::Place(_) => ExitPolicy::default(),
+            Task::Run(command) => command.policy.clone(),
+            Task::AwaitFirstBoot(_) => ExitPolicy::of_cloud_init(),
+        }
+    }
+
+    /// Whether silence is to be expected of it.
+    pub fn only_waits(&self) -> bool {
+        matches!(self.task, Task::AwaitFirstBoot(_))
+            || self.command().is_some_and(|command| command.repeat_for.is_some())
+    }
+
+    fn outline(&self) -> Outline<'_> {
+        let entries = self.command().and_then(|command| command.script.entries());
+        Outline { id: &self.id, label: &self.label, policy: self.policy(), entries }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(content: Content, value: &str) -> Plan {
+        let file = File { path: "/etc/app".into(), content, access: Access::default() };
+        let command = Command {
+            script: Script {
+                interpreter: vec!["sh".into()],
+                body: Body::Inline(Entries(vec![value.into()])),
+            },
+            unless: Some(Script::posix(value.to_owned())),
+            environment: [("TOKEN".into(), value.into())].into_iter().collect(),
+            ..Command::default()
+        };
+        let tree = Tree { folders: Vec::new(), files: vec![file] };
+        let steps = vec![Step::place("files", "Upload", tree), Step::run("run", "Run", command)];
+        Plan::Steps { elevated: false, steps }
+    }
+
+    fn text(text: &str) -> Content {
+        text.to_owned().into()
+    }
+
+    #[test]
+    fn printing_shows_no_content_value_or_script() {
+        let plan = plan(text("hunter2"), "hunter2");
+        let printed = format!("{plan}{plan:?}");
+        assert!(printed.contains("TOKEN") && !printed.contains("hunter2"), "{printed}");
+    }
+
+    #[test]
+    fn the_digest_follows_contents_and_values() {
+        let digests = [("a", "a"), ("b", "a"), ("a", "b"), ("a", "a")]
+            .map(|(content, value)| plan(text(content), value).digest().unwrap());
+        assert!(digests[0] != digests[1] && digests[0] != digests[2] && digests[0] == digests[3]);
+    }
+
+    #[test]
+    fn a_local_file_counts_by_its_content_alone() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a").unwrap();
+        let local = Content::local(file.path().into(), &file.as_file().metadata().unwrap());
+        assert_eq!(plan(local, "").digest().unwrap(), plan(text("a"), "").digest().unwrap());
+    }
+}
