@@ -13,44 +13,44 @@ fn every_local_problem_is_reported_at_once_before_connecting() {
     lab.write("utf16.sh", b"\xff\xfee\0c\0h\0o\0");
     let arguments = r#"
         file {
-          template = "missing.hbs"
+          template    = "missing.hbs"
           destination = "/a"
         }
         file {
-          template = "broken.hbs"
+          template    = "broken.hbs"
           destination = "/b"
         }
         file {
-          source = "absent"
+          source      = "absent"
           destination = "/c"
         }
         file {
-          content = "x"
+          content     = "x"
           destination = "/${terraform_data.late.output}/"
-          mode = terraform_data.late.output
+          mode        = terraform_data.late.output
         }
-        scripts = ["utf16.sh", "."]
+        scripts            = ["utf16.sh", "."]
         secret_environment = ["NOT_SET"]
-        log_file = "id/log""#;
+        log_file           = "id/log"
+    "#;
     lab.write("late.tf", "resource \"terraform_data\" \"late\" {\ninput = \"rw\"\n}");
-    lab.bootstrap(
-        &(lab.login("root")
-            + r#"timeout = "soon"
-        host_key = "nonsense""#),
-        arguments,
-    )
-    .fails()
-    .says(r#"file[0].template: missing.hbs: line 2: the variable "nmae" is not in vars"#)
-    .says("file[1].template: broken.hbs: line ")
-    .says("file[2].source: cannot read absent")
-    .says("file[3].destination: must name a file")
-    .says(r#"file[3].mode: "rw" is not an octal mode"#)
-    .says("scripts[0]: utf16.sh is a program or UTF-16 text")
-    .says("scripts[1]: . is not a regular file")
-    .says("secret_environment[0]: NOT_SET is not set")
-    .says("log_file: cannot write")
-    .says(r#"connection.timeout: "soon" is not a duration"#)
-    .says("connection.host_key: is not a public key");
+    let connection = r#"
+        timeout  = "soon"
+        host_key = "nonsense"
+    "#;
+    lab.bootstrap(&(lab.login("root") + connection), arguments)
+        .fails()
+        .says(r#"file[0].template: missing.hbs: line 2: the variable "nmae" is not in vars"#)
+        .says("file[1].template: broken.hbs: line ")
+        .says("file[2].source: cannot read absent")
+        .says("file[3].destination: must name a file")
+        .says(r#"file[3].mode: "rw" is not an octal mode"#)
+        .says("scripts[0]: utf16.sh is a program or UTF-16 text")
+        .says("scripts[1]: . is not a regular file")
+        .says("secret_environment[0]: NOT_SET is not set")
+        .says("log_file: cannot write")
+        .says(r#"connection.timeout: "soon" is not a duration"#)
+        .says("connection.host_key: is not a public key");
     listener.set_nonblocking(true).unwrap();
     assert!(listener.accept().is_err());
 }
@@ -60,8 +60,9 @@ fn validation_names_conflicting_and_missing_arguments() {
     let mut lab = Lab::new();
     for tool in Tool::ALL {
         lab.tool = tool;
-        let arguments = r#"inline = ["a"]
-            script = "b"
+        let arguments = r#"
+            inline      = ["a"]
+            script      = "b"
             environment = { "A-B" = "c" }
             run_timeout = "long"
             file {
@@ -69,7 +70,8 @@ fn validation_names_conflicting_and_missing_arguments() {
             }
             install {
               unless = "true"
-            }"#;
+            }
+        "#;
         lab.configure_one("bootstrap", &lab.login("root"), arguments);
         lab.start_terraform(&["validate", "-no-color"])
             .finish()
@@ -85,13 +87,14 @@ fn validation_names_conflicting_and_missing_arguments() {
 #[test]
 fn a_missing_connection_or_host_is_named() {
     let lab = Lab::new();
-    lab.configure(
-        r#"provisioner "chef-client" {
-              node_name = "a"
-              validation_key_path = "absent.pem"
-              run_list = self.output
-            }"#,
-    );
+    let block = r#"
+        provisioner "chef-client" {
+          node_name           = "a"
+          validation_key_path = "absent.pem"
+          run_list            = self.output
+        }
+    "#;
+    lab.configure(block);
     lab.apply(&[])
         .fails()
         .says("connection: is missing")
@@ -137,7 +140,19 @@ fn every_argument_may_be_unknown_at_validation() {
             + &block("file")
             + &block("install");
         let chef = unknown("\"chef-client\"`", in_elements);
-        lab.configure(&format!("provisioner \"bootstrap\" {{\n{bootstrap}{shared}}}\nprovisioner \"chef-client\" {{\n{chef}{shared}}}"));
+        let blocks = format!(
+            r#"
+                provisioner "bootstrap" {{
+                  {bootstrap}
+                  {shared}
+                }}
+                provisioner "chef-client" {{
+                  {chef}
+                  {shared}
+                }}
+            "#
+        );
+        lab.configure(&blocks);
         assert!(lab.read("main.tf").matches("var.v").count() > 50);
         lab.start_terraform(&["validate", "-no-color"]).finish().succeeds();
     }
@@ -146,21 +161,25 @@ fn every_argument_may_be_unknown_at_validation() {
 #[test]
 fn a_file_that_the_same_apply_creates_can_be_uploaded() {
     let (lab, host) = Lab::with_host();
-    lab.configure(&format!(
-        r#"connection {{
-              {} }}
-              provisioner "local-exec" {{ command = "echo made >made" }}
-              provisioner "bootstrap" {{
-                dynamic "file" {{
-                  for_each = [self.id]
-                  content {{
-                    source = "made"
-                    destination = "/srv/made"
-                  }}
+    let body = format!(
+        r#"
+            connection {{
+              {}
+            }}
+            provisioner "local-exec" {{ command = "echo made >made" }}
+            provisioner "bootstrap" {{
+              dynamic "file" {{
+                for_each = [self.id]
+                content {{
+                  source      = "made"
+                  destination = "/srv/made"
                 }}
-              }}"#,
+              }}
+            }}
+        "#,
         lab.login("root")
-    ));
+    );
+    lab.configure(&body);
     lab.apply(&[]).succeeds();
     assert_eq!(host.read("/srv/made"), "made\n");
 }
@@ -180,15 +199,17 @@ fn input_past_a_limit_is_refused_with_the_limit() {
     std::fs::create_dir(lab.path("loop")).unwrap();
     std::os::unix::fs::symlink(".", lab.path("loop/self")).unwrap();
     crate::lab::run(lab.command("mkfifo").arg("pipe"));
-    let arguments = r#"script = "huge"
+    let arguments = r#"
+        script = "huge"
         file {
-          source = "loop"
+          source      = "loop"
           destination = "/a"
         }
         file {
-          source = "pipe"
+          source      = "pipe"
           destination = "/a"
-        }"#;
+        }
+    "#;
     lab.bootstrap(&lab.login("root"), arguments)
         .fails()
         .says("script: huge is larger than the limit of 64.0 MiB")

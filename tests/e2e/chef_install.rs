@@ -43,20 +43,18 @@ fn chefs_own_install_script_installs_a_real_package_from_a_mirror() {
         |more: &str| apply(&lab, &format!("installer_url = \"{}\"\n{more}", mirror.url("/install.sh")));
 
     with(r#"version = "18.4""#).fails().says("The install script failed");
-    with(
-        r#"version = "17"
-        channel = "current""#,
-    )
-    .fails()
-    .says("is version 18.4.2, not 17");
+    let older = r#"
+        version = "17"
+        channel = "current"
+    "#;
+    with(older).fails().says("is version 18.4.2, not 17");
     assert_eq!(host.chef_runs(), 0);
     host.sh("dpkg --purge chef");
-    with(
-        r#"version = "18.4"
-        channel = "current""#,
-    )
-    .succeeds()
-    .says("Setting up chef (18.4.2)");
+    let current = r#"
+        version = "18.4"
+        channel = "current"
+    "#;
+    with(current).succeeds().says("Setting up chef (18.4.2)");
     assert!(
         mirror
             .requests()
@@ -130,11 +128,11 @@ fn a_package_is_downloaded_or_uploaded_and_checked() {
     lab.write("cinc.deb", &deb);
     let mirror = Web::new(move |_| ok(deb.clone()));
     let wrong = format!("package_sha256 = \"{}\"", "0".repeat(64));
-    let (url, path) = (
-        format!("product = \"cinc\"\npackage_url = \"{}\"", mirror.url("/get?v=1")),
-        r#"product = "cinc"
-            package_path = "cinc.deb""#,
-    );
+    let url = format!("product = \"cinc\"\npackage_url = \"{}\"", mirror.url("/get?v=1"));
+    let path = r#"
+        product      = "cinc"
+        package_path = "cinc.deb"
+    "#;
 
     apply(&lab, &url).fails().says("package_url: needs package_sha256");
     apply(&lab, &format!("{url}\n{wrong}")).fails().says(&format!("SHA-256 is {hash}"));
@@ -144,17 +142,15 @@ fn a_package_is_downloaded_or_uploaded_and_checked() {
         .never_says("Connecting");
     for source in [&url, path] {
         host.sh("dpkg --purge cinc 2>&1");
-        apply(
-            &lab,
-            &format!(
-                "{source}
-                    license_id = \"left-over\"
-                    package_sha256 = \"{}\"",
-                hash.to_uppercase()
-            ),
-        )
-        .succeeds()
-        .says("Setting up cinc");
+        let arguments = format!(
+            r#"
+                {source}
+                license_id     = "left-over"
+                package_sha256 = "{}"
+            "#,
+            hash.to_uppercase()
+        );
+        apply(&lab, &arguments).succeeds().says("Setting up cinc");
     }
     assert_eq!(host.chef_arguments(2), "/opt/cinc/bin/cinc-client -j /etc/cinc/first-boot.json -E _default");
     assert!(!host.read("/srv/chef/2/environment").contains("CHEF_LICENSE_KEY"));
@@ -176,13 +172,13 @@ fn the_client_is_found_wherever_its_package_put_it() {
     }
     host.install_chef();
     host.write_program("/srv/odd place/chef", chef::CLIENT);
+    let pinned = r#"
+        product = "chef-ice"
+        version = "19.9"
+    "#;
     for (run, (arguments, client)) in (1..).zip([
         (r#"product = "chef-ice""#, released("19.10.1", "20261201000000") + "/chef-client"),
-        (
-            r#"product = "chef-ice"
-                version = "19.9""#,
-            released("19.9.0", "20260601000000") + "/chef-client",
-        ),
+        (pinned, released("19.9.0", "20260601000000") + "/chef-client"),
         ("", "/opt/chef/bin/chef-client".into()),
         (r#"client_path = "/srv/odd place/chef""#, "/srv/odd place/chef".into()),
     ]) {

@@ -80,21 +80,25 @@ fn setting() -> (Lab, Host, Web, Arc<Mutex<Store>>) {
 fn as_user(server: &Web, user: &str, more: &str) -> String {
     let url = server.url("//organizations/acme/");
     format!(
-        r#"node_name = "web-1"
+        r#"
+            node_name  = "web-1"
             server_url = "{url}"
-            user_name = "{user}"
-            user_key = file("user.pem")
-            {more}"#
+            user_name  = "{user}"
+            user_key   = file("user.pem")
+            {more}
+        "#
     )
 }
 
 #[test]
 fn the_client_creates_its_node_with_its_policy_and_chefs_own_library_verifies_every_signature() {
     let (lab, host, server, store) = setting();
-    let policy = r#"policy_name = "app"
-        policy_group = "prod"
+    let policy = r#"
+        policy_name    = "app"
+        policy_group   = "prod"
         named_run_list = "first"
-        environment = "ignored""#;
+        environment    = "ignored"
+    "#;
     lab.chef(&lab.login("root"), &as_user(&server, "admin", policy)).succeeds();
     lab.chef(&lab.login("root"), &as_user(&server, "admin", policy)).succeeds().says("keeps its key");
     let (creator, node) = store.lock().unwrap().records["nodes/web-1"].clone();
@@ -240,15 +244,10 @@ fn a_vault_grant_that_a_rival_overwrites_is_made_again() {
         }
         answer
     });
-    lab.chef(
-        &lab.login("root"),
-        &as_user(
-            &server,
-            "admin",
-            r#"run_list = []
-            vault_json = "{\"db\":\"main\"}""#,
-        ),
-    )
-    .succeeds();
+    let vault = r#"
+        run_list   = []
+        vault_json = "{\"db\":\"main\"}"
+    "#;
+    lab.chef(&lab.login("root"), &as_user(&server, "admin", vault)).succeeds();
     assert_eq!(store.lock().unwrap().records["data/db/main_keys"].1["clients"], json!(["rival", "web-1"]));
 }

@@ -6,11 +6,13 @@ use crate::files::AWKWARD;
 use crate::lab::web::{Response, Web, ok};
 use crate::lab::{Lab, chef, hcl, wait_until};
 
-pub const NODE: &str = r#"node_name = "web-1"
-        server_url = "https://chef.lab.invalid"
-        run_list = ["app"]
+pub const NODE: &str = r#"
+    node_name  = "web-1"
+    server_url = "https://chef.lab.invalid"
+    run_list   = ["app"]
 "#;
-pub const VALIDATOR: &str = r#"validation_key = "the validator's key"
+pub const VALIDATOR: &str = r#"
+    validation_key = "the validator's key"
 "#;
 
 #[test]
@@ -19,17 +21,19 @@ fn users_text_stays_text_in_ruby_json_shell_and_the_logs_name() {
     host.install_chef();
     let text = hcl(AWKWARD);
     let arguments = format!(
-        r#"node_name = {text}
-            environment = {text}
+        r#"
+            node_name              = {text}
+            environment            = {text}
             validation_client_name = {text}
-            run_list = [{text}]
-            http_proxy = {text}
-            no_proxy = [{text}, "b"]
-            ssl_verify_mode = "verify_none"
-            log_to_file = true
-            server_url = "https://chef.lab.invalid/#{{x}}'/"
+            run_list               = [{text}]
+            http_proxy             = {text}
+            no_proxy               = [{text}, "b"]
+            ssl_verify_mode        = "verify_none"
+            log_to_file            = true
+            server_url             = "https://chef.lab.invalid/#{{x}}'/"
             {VALIDATOR}
-            attributes = {{ ({text}) = {text}, id = 123456789012345678901234567890 }}"#
+            attributes = {{ ({text}) = {text}, id = 123456789012345678901234567890 }}
+        "#
     );
     lab.chef(&lab.login("deploy"), &arguments).succeeds();
 
@@ -90,15 +94,11 @@ fn on_a_terminal_the_client_is_kept_from_asking_about_its_licence() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     host.write("/srv/hook", "echo \"licence: $CHEF_LICENSE.\"");
-    for (more, value) in [
-        ("", ""),
-        ("pty = true", "not-accepted"),
-        (
-            r#"pty = true
-            chef_license = "accept""#,
-            "accept",
-        ),
-    ] {
+    let accepted = r#"
+        pty          = true
+        chef_license = "accept"
+    "#;
+    for (more, value) in [("", ""), ("pty = true", "not-accepted"), (accepted, "accept")] {
         lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR}{more}"))
             .succeeds()
             .says(&format!("licence: {value}."));
@@ -120,11 +120,11 @@ fn installing_is_skipped_only_for_the_wanted_version() {
     for present in ["", r#"version = "18""#, r#"version = "18.4.2-1""#, r#"version = "latest""#] {
         apply(present).succeeds().says("Install chef-client: not needed");
     }
-    apply(
-        r#"version = "18.4.20"
-        channel = "current""#,
-    )
-    .succeeds();
+    let newer = r#"
+        version = "18.4.20"
+        channel = "current"
+    "#;
+    apply(newer).succeeds();
     assert_eq!(host.read("/srv/installs"), "-P chef -c stable -v 18.4.2\n-P chef -c current -v 18.4.20\n");
 }
 
@@ -154,9 +154,11 @@ fn proxies_reach_the_download_the_installer_and_the_client_through_sudo() {
     let address = format!("http://user:p%40ssw0rd@127.0.0.1:{}", proxy.port);
     let apply = |url: &str, bypass: &str| {
         let proxies = format!(
-            r#"http_proxy = "{address}"
+            r#"
+                http_proxy  = "{address}"
                 https_proxy = "{address}"
-                no_proxy = ["a.lab.invalid", "{bypass}"]"#
+                no_proxy    = ["a.lab.invalid", "{bypass}"]
+            "#
         );
         lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{url}\"\n{proxies}"))
     };

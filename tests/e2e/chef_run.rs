@@ -70,46 +70,45 @@ fn a_policy_needs_its_name_and_group_and_no_run_list() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     let apply = |more: &str| {
-        lab.chef(
-            &lab.login("root"),
-            &format!(
-                "node_name = \"a\"
-            server_url = \"https://chef.lab.invalid\"
-            skip_register = true
-            {more}"
-            ),
-        )
+        let arguments = format!(
+            r#"
+                node_name     = "a"
+                server_url    = "https://chef.lab.invalid"
+                skip_register = true
+                {more}
+            "#
+        );
+        lab.chef(&lab.login("root"), &arguments)
     };
     apply(r#"policy_name = "app""#).fails().says("policy_name: needs policy_group");
-    apply(
-        r#"use_policyfile = true
-        policy_name = "app"
-        run_list = []"#,
-    )
-    .fails()
-    .says("policy_group: is required");
+    let no_group = r#"
+        use_policyfile = true
+        policy_name    = "app"
+        run_list       = []
+    "#;
+    apply(no_group).fails().says("policy_group: is required");
     apply("use_policyfile = true").fails().says("use_policyfile: needs policy_name");
-    apply(
-        r#"policy_name = "app"
+    let list_in_attributes = r#"
+        policy_name  = "app"
         policy_group = "prod"
-        attributes = { run_list = ["x"], a = 1 }"#,
-    )
-    .succeeds();
+        attributes   = { run_list = ["x"], a = 1 }
+    "#;
+    apply(list_in_attributes).succeeds();
     assert_eq!(host.chef_arguments(1), "/opt/chef/bin/chef-client -j /etc/chef/first-boot.json");
     assert_eq!(host.json("/etc/chef/first-boot.json"), json!({"a": 1}));
-    apply(
-        r#"policy_name = "app"
+    let empty_list = r#"
+        policy_name  = "app"
         policy_group = "prod"
-        run_list = []"#,
-    )
-    .succeeds();
+        run_list     = []
+    "#;
+    apply(empty_list).succeeds();
     assert_eq!(host.chef_settings("/etc/chef/client.rb")["policy_name"], "app");
-    apply(
-        r#"run_list = ["a", ""]
-        tags = [""]
-        ohai_hints = [""]"#,
-    )
-    .succeeds();
+    let empty_entries = r#"
+        run_list   = ["a", ""]
+        tags       = [""]
+        ohai_hints = [""]
+    "#;
+    apply(empty_entries).succeeds();
     assert_eq!(host.json("/etc/chef/first-boot.json"), json!({"run_list": ["a"]}));
 }
 
@@ -139,17 +138,13 @@ fn local_mode_uploads_what_the_client_reads_and_nothing_else() {
         lab.write(format!("repo/{file}"), "");
     }
     let apply = |more: &str| lab.chef(&lab.login("deploy"), &format!("node_name = \"a\"\n{more}"));
-    apply(
-        r#"chef_repo = "repo"
-        run_list = ["role[web]"]"#,
-    )
-    .succeeds();
+    let repo = r#"
+        chef_repo = "repo"
+        run_list  = ["role[web]"]
+    "#;
+    apply(repo).succeeds();
     std::fs::remove_file(lab.path("repo/cookbooks/app/recipes/old.rb")).unwrap();
-    apply(
-        r#"chef_repo = "repo"
-        run_list = ["role[web]"]"#,
-    )
-    .succeeds();
+    apply(repo).succeeds();
     let uploaded = || host.sh("cd /etc/chef/repo; find . -type f -printf '%m %P\n' | sort");
     assert_eq!(uploaded(), "600 cookbooks/app/recipes/default.rb\n600 roles/web.json\n");
     assert_eq!(
@@ -170,12 +165,11 @@ fn local_mode_uploads_what_the_client_reads_and_nothing_else() {
     let settings = host.chef_settings("/etc/chef/client.rb");
     assert_eq!((&settings["policy_name"], &settings["policy_group"]), (&json!("base"), &json!("local")));
     assert_eq!(settings["node_path"], "/etc/chef/repo/policy_nodes");
-    apply(
-        r#"chef_repo = "repo/roles"
-        run_list = []"#,
-    )
-    .fails()
-    .says("has no cookbooks folder");
+    let no_cookbooks = r#"
+        chef_repo = "repo/roles"
+        run_list  = []
+    "#;
+    apply(no_cookbooks).fails().says("has no cookbooks folder");
 }
 
 #[test]
@@ -187,48 +181,55 @@ fn the_same_block_configures_a_node_as_the_removed_provisioner_did() {
     host.write_program("/usr/bin/knife", "#!/bin/sh\n[ \"$2\" != show ]\n");
     lab.write("hints/ec2.json", "{\"a\": 1}\n");
     let everything = r#"
-        run_list = ["role[web]", "app::default"]
-        environment = "staging"
-        secret_key = "bag secret\n"
-        attributes_json = jsonencode({ run_list = ["replaced"], app = { ports = [80, 443], ratio = 0.5, name = "é" } })
-        ohai_hints = ["hints/ec2.json"]
-        client_options = ["log_level :info", "splay 30"]
-        disable_reporting = true
-        http_proxy = "http://proxy.lab.invalid:3128"
-        https_proxy = "http://proxy.lab.invalid:3129"
-        no_proxy = ["a", "b"]
-        ssl_verify_mode = ":verify_peer"
-        os_type = "linux"
-        version = "18.4.2"
-        channel = "stable"
-        recreate_client = true
-        max_retries = 1
-        wait_for_retry = 1
+        run_list           = ["role[web]", "app::default"]
+        environment        = "staging"
+        secret_key         = "bag secret\n"
+        attributes_json    = jsonencode({ run_list = ["replaced"], app = { ports = [80, 443], ratio = 0.5, name = "é" } })
+        ohai_hints         = ["hints/ec2.json"]
+        client_options     = ["log_level :info", "splay 30"]
+        disable_reporting  = true
+        http_proxy         = "http://proxy.lab.invalid:3128"
+        https_proxy        = "http://proxy.lab.invalid:3129"
+        no_proxy           = ["a", "b"]
+        ssl_verify_mode    = ":verify_peer"
+        os_type            = "linux"
+        version            = "18.4.2"
+        channel            = "stable"
+        recreate_client    = true
+        max_retries        = 1
+        wait_for_retry     = 1
         retry_on_exit_code = [213]
-        prevent_sudo = false
-        log_to_file = false"#;
-    let policy = r#"use_policyfile = true
-        policy_name = "app"
-        policy_group = "prod"
-        named_run_list = "first"
-        environment = "ignored"
-        skip_register = true
-        ssl_verify_mode = "verify_none""#;
-    let unused_policy = r#"run_list = ["a"]
-        policy_name = "unused"
+        prevent_sudo       = false
+        log_to_file        = false
+    "#;
+    let policy = r#"
+        use_policyfile  = true
+        policy_name     = "app"
+        policy_group    = "prod"
+        named_run_list  = "first"
+        environment     = "ignored"
+        skip_register   = true
+        ssl_verify_mode = "verify_none"
+    "#;
+    let unused_policy = r#"
+        run_list     = ["a"]
+        policy_name  = "unused"
         policy_group = ""
-        version = ""
-        secret_key = """#;
+        version      = ""
+        secret_key   = ""
+    "#;
 
     for (number, arguments) in [everything, policy, unused_policy].into_iter().enumerate() {
         let block = format!(
-            r#"node_name = "n{number}"
-                server_url = "https://localhost:{GOIARDI_PORT}"
-                user_name = "admin"
-                user_key = file("admin.pem")
+            r#"
+                node_name               = "n{number}"
+                server_url              = "https://localhost:{GOIARDI_PORT}"
+                user_name               = "admin"
+                user_key                = file("admin.pem")
                 fetch_chef_certificates = true
-                skip_install = true
-                {arguments}"#
+                skip_install            = true
+                {arguments}
+            "#
         );
         let [theirs, ours] = ["chef", "chef-client"].map(|provisioner| {
             host.sh("rm -rf /etc/chef /srv/chef");

@@ -166,11 +166,24 @@ fn ten_nodes_join_default_and_sparse_vault_items_at_once_then_leave() {
         machine.start_sshd(port, "");
     }
     let block = format!("{}{vaults}\n", registration("n${count.index}"));
-    lab.configure(&format!(
-        "count = 10\nconnection {{\n{}}}\nprovisioner \"chef-client\" {{\n{block}}}\n\
-         provisioner \"chef-client\" {{\nwhen = destroy\naction = \"deregister\"\n{block}}}",
+    let body = format!(
+        r#"
+            count = 10
+            connection {{
+              {}
+            }}
+            provisioner "chef-client" {{
+              {block}
+            }}
+            provisioner "chef-client" {{
+              when   = destroy
+              action = "deregister"
+              {block}
+            }}
+        "#,
         lab.login("root").replace(&SSH_PORT.to_string(), "2300 + count.index")
-    ));
+    );
+    lab.configure(&body);
     lab.apply(&[]).succeeds();
     let reads_all = |name: &str, machine: &Host| {
         format!(
@@ -276,8 +289,10 @@ fn a_server_that_only_the_host_can_reach_is_reached_through_it_with_tls_verified
 
     let proxy = Web::new(|_| Response::Tunnel(GOIARDI_PORT));
     let bypass = format!(
-        r#"https_proxy = "{}"
-        no_proxy = ["*.LAB.invalid"]"#,
+        r#"
+            https_proxy = "{}"
+            no_proxy    = ["*.LAB.invalid"]
+        "#,
         proxy.url("")
     );
     lab.chef(&lab.login("deploy"), &(at("chef.lab.invalid") + &bypass)).succeeds();
@@ -317,14 +332,14 @@ fn the_credentials_file_stands_in_for_the_server_and_the_user() {
     );
     lab.write(chef.join("credentials"), profiles.replace('\n', "\r\n"));
     let apply = |lab: &Lab, name: &str, more: &str| {
-        lab.chef(
-            &lab.login("root"),
-            &format!(
-                "node_name = \"{name}\"
-            run_list = []
-            {more}"
-            ),
-        )
+        let arguments = format!(
+            r#"
+                node_name = "{name}"
+                run_list  = []
+                {more}
+            "#
+        );
+        lab.chef(&lab.login("root"), &arguments)
     };
 
     apply(&lab, "a", "").succeeds();
@@ -358,12 +373,15 @@ fn the_host_never_sees_the_users_key_or_a_secret_that_others_can_read() {
     host.write("/srv/hook", "sleep 1");
     let installer = crate::lab::chef::installer();
     let arguments = format!(
-        r#"{} secret_key = "MARKER-bag"
-            license_id = "MARKER-licence"
-            https_proxy = "http://a:MARKER-proxy@proxy.lab.invalid"
-            vault_json = "{{\"db\":\"main\"}}"
-            attributes = {{ password = "MARKER-attribute" }}
-            installer_url = "{}""#,
+        r#"
+            {}
+            secret_key    = "MARKER-bag"
+            license_id    = "MARKER-licence"
+            https_proxy   = "http://a:MARKER-proxy@proxy.lab.invalid"
+            vault_json    = "{{\"db\":\"main\"}}"
+            attributes    = {{ password = "MARKER-attribute" }}
+            installer_url = "{}"
+        "#,
         registration("web-1"),
         installer.url("/")
     );

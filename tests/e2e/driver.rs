@@ -23,21 +23,25 @@ pub fn tfboot(lab: &Lab, arguments: &str) -> Outcome {
 /// Hosts 7 and 19 fail until `/srv/mended` exists, and all wait for `/srv/go`.
 fn configure_fleet(lab: &Lab, count: usize) {
     lab.write("join.sh", include_str!("../fixtures/join.sh"));
-    lab.configure(&format!(
-        r#"count = {count}
+    let body = format!(
+        r#"
+            count = {count}
             connection {{
-              {} }}
-              provisioner "bootstrap" {{
-                environment = {{ N = count.index }}
-                script = "join.sh"
-                file {{
-                  content = "a"
-                  destination = "app.conf"
-                }}
-                install {{ inline = ["echo Unpacking app", "sleep $((N % 3))"] }}
-              }}"#,
+              {}
+            }}
+            provisioner "bootstrap" {{
+              environment = {{ N = count.index }}
+              script      = "join.sh"
+              file {{
+                content     = "a"
+                destination = "app.conf"
+              }}
+              install {{ inline = ["echo Unpacking app", "sleep $((N % 3))"] }}
+            }}
+        "#,
         lab.login("root")
-    ));
+    );
+    lab.configure(&body);
 }
 
 #[test]

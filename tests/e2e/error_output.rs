@@ -24,19 +24,30 @@ fn no_sensitive_password_shows_in_an_error() {
     let passwords: Vec<String> =
         (0..100).map(|_| (0..16).map(|_| alphabet[random.usize(..alphabet.len())]).collect()).collect();
     let list = passwords.iter().map(|password| hcl(password)).collect::<Vec<_>>().join(", ");
-    lab.write("variables.tf", format!("variable \"passwords\" {{\ndefault = [{list}]\nsensitive = true\n}}"));
+    let variable = format!(
+        r#"
+            variable "passwords" {{
+              default   = [{list}]
+              sensitive = true
+            }}
+        "#
+    );
+    lab.write("variables.tf", variable);
     for mode in ["null", "\"masked\""] {
-        lab.configure(&format!(
-            r#"count = 100
-               connection {{
-                 {}
-               }}
-               provisioner "bootstrap" {{
-                 error_output = {mode}
-                 inline       = ["set -x", "false --password '${{var.passwords[count.index]}}'"]
-               }}"#,
+        let body = format!(
+            r#"
+                count = 100
+                connection {{
+                  {}
+                }}
+                provisioner "bootstrap" {{
+                  error_output = {mode}
+                  inline       = ["set -x", "false --password '${{var.passwords[count.index]}}'"]
+                }}
+            "#,
             lab.login("root")
-        ));
+        );
+        lab.configure(&body);
         let outcome = lab.apply(&["-parallelism=20"]);
         assert_eq!(outcome.fails().count("failed with exit code 1"), 100);
         let shows =
@@ -77,7 +88,12 @@ fn an_error_says_what_a_shells_own_code_means() {
 #[test]
 fn the_diagnoses_of_our_own_commands_stay_in_the_error() {
     let (lab, _host) = Lab::with_host();
-    let file = "file {\ncontent = \"x\"\ndestination = \"/etc/new\"\n}";
+    let file = r#"
+        file {
+          content     = "x"
+          destination = "/etc/new"
+        }
+    "#;
     assert!(error(&lab.bootstrap(&lab.login("plain"), file)).contains("Permission denied"));
     assert!(error(&lab.bootstrap(&lab.login("ops"), "sudo = true")).contains("a password is required"));
     let chef = format!("{}skip_register = true\nskip_install = true", crate::chef_node::NODE);

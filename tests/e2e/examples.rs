@@ -7,7 +7,7 @@ pub fn apply_example(lab: &Lab, name: &str, user: &str, variables: &str) -> Outc
     lab.copy_example(name);
     let connection =
         lab.login_at(user, SSH_PORT).replace("private_key = file(\"id\")", "private_key_path = \"id\"");
-    lab.write("terraform.tfvars", connection + &variables.replace("\n", "\n"));
+    lab.write("terraform.tfvars", connection + variables);
     lab.apply(&[])
 }
 
@@ -62,14 +62,11 @@ fn chef_server_registers_and_joins_a_vault() {
     let (lab, host, server) = with_profile();
     host.install_chef();
     server.ask("create_vault('passwords', 'database', 'default')");
-    apply_example(
-        &lab,
-        "chef-server",
-        "deploy",
-        r#"license_id = "lab-licence"
-        chef_license = "accept""#,
-    )
-    .succeeds();
+    let variables = r#"
+        license_id   = "lab-licence"
+        chef_license = "accept"
+    "#;
+    apply_example(&lab, "chef-server", "deploy", variables).succeeds();
     assert_eq!(server.ask("api(:get, '/data/passwords/database_keys')['clients']")[0], "web-1");
 }
 

@@ -9,7 +9,13 @@ pub const AWKWARD: &str =
     "a'b\"c\\d $(touch /srv/ran) `id` #{1+1} ${x} %s {{y}} <&> é日本\n\t-x * ~ !\r\nend\\";
 
 fn file(arguments: &str) -> String {
-    format!("file {{\n{arguments}\n}}\n")
+    format!(
+        r"
+            file {{
+              {arguments}
+            }}
+        "
+    )
 }
 
 #[test]
@@ -24,7 +30,14 @@ fn folders_land_where_the_file_provisioner_puts_them() {
     let mut blocks = String::new();
     for (source, destination) in [("tree", "whole"), ("tree/", "contents"), ("tree/a.txt", "renamed")] {
         let arguments = |kind| format!("source = \"{source}\"\ndestination = \"/srv/{kind}/{destination}\"");
-        blocks += &format!("provisioner \"file\" {{\n{}\n}}\n", arguments("theirs"));
+        blocks += &format!(
+            r#"
+                provisioner "file" {{
+                  {}
+                }}
+            "#,
+            arguments("theirs")
+        );
         blocks += &format!("provisioner \"bootstrap\" {{\n{}}}\n", file(&arguments("ours")));
     }
     lab.configure(&format!("connection {{\n{}}}\n{blocks}", lab.login("root")));
@@ -73,32 +86,33 @@ fn a_replaced_file_keeps_the_access_that_is_not_given() {
     lab.write("tool/bin/run", "#!/bin/sh\n");
     std::fs::set_permissions(lab.path("tool/bin/run"), PermissionsExt::from_mode(0o700)).unwrap();
     symlink("run", lab.path("tool/bin/link")).unwrap();
-    let arguments = [
-        file(
-            r#"content = "new"
-            destination = "/srv/kept""#,
-        ),
-        file(
-            r#"content = "new"
-            destination = "/srv/remoded"
-            mode = "4750""#,
-        ),
-        file(
-            r#"content = "hidden"
-            destination = "/srv/secret"
-            secret = true"#,
-        ),
-        file(
-            r#"source = "tool/"
-            destination = "/srv"
-            owner = "ops:ops""#,
-        ),
-        file(
-            r#"source = "tool/bin/run"
-            destination = "/srv/into/""#,
-        ),
-    ];
-    lab.bootstrap(&lab.login("deploy"), &format!("sudo = true\n{}", arguments.concat())).succeeds();
+    let arguments = r#"
+        sudo = true
+        file {
+          content     = "new"
+          destination = "/srv/kept"
+        }
+        file {
+          content     = "new"
+          destination = "/srv/remoded"
+          mode        = "4750"
+        }
+        file {
+          content     = "hidden"
+          destination = "/srv/secret"
+          secret      = true
+        }
+        file {
+          source      = "tool/"
+          destination = "/srv"
+          owner       = "ops:ops"
+        }
+        file {
+          source      = "tool/bin/run"
+          destination = "/srv/into/"
+        }
+    "#;
+    lab.bootstrap(&lab.login("deploy"), arguments).succeeds();
     assert_eq!(host.read("/srv/kept"), "new");
     for (path, access) in [
         ("/srv/kept", "660 5003:0"),
@@ -134,11 +148,14 @@ fn only_links_of_root_and_the_login_user_are_written_through() {
     lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds();
     assert_eq!(host.sh("cd /srv; readlink ours; cat real victim theirs beside"), "real\nnewold\nnewnew");
     host.sh("cd /srv; ln -s victim logins; chown -h deploy logins");
-    let arguments = file(
-        r#"content = "through"
-        destination = "/srv/logins""#,
-    ) + "sudo = true";
-    lab.bootstrap(&lab.login("deploy"), &arguments).succeeds();
+    let arguments = r#"
+        file {
+          content     = "through"
+          destination = "/srv/logins"
+        }
+        sudo = true
+    "#;
+    lab.bootstrap(&lab.login("deploy"), arguments).succeeds();
     assert_eq!(host.read("/srv/victim"), "through");
     assert_eq!(host.leftovers(), "");
 }
@@ -149,37 +166,23 @@ fn a_file_that_cannot_be_placed_fails_with_the_cause_and_leaves_the_old_one() {
     host.sh("mkdir /srv/small; mount -t tmpfs -o size=64k small /srv/small; echo old >/srv/small/file");
     lab.write("large", noise(200_000, 2));
     for (user, arguments, cause) in [
+        ("root", "source = \"large\"\ndestination = \"/srv/small/file\"", "No space left"),
         (
             "root",
-            r#"source = "large"
-            destination = "/srv/small/file""#,
-            "No space left",
-        ),
-        (
-            "root",
-            r#"content = "x"
-                destination = "/srv/small/file"
-                owner = "nobody-here""#,
+            "content = \"x\"\ndestination = \"/srv/small/file\"\nowner = \"nobody-here\"",
             "nobody-here",
         ),
         (
             "root",
-            r#"content = "x"
-                destination = "/srv/small""#,
+            "content = \"x\"\ndestination = \"/srv/small\"",
             "/srv/small exists and is not a regular file",
         ),
         (
             "root",
-            r#"content = "x"
-                destination = "/dev/null""#,
+            "content = \"x\"\ndestination = \"/dev/null\"",
             "/dev/null exists and is not a regular file",
         ),
-        (
-            "plain",
-            r#"content = "x"
-            destination = "/etc/new""#,
-            "Permission denied",
-        ),
+        ("plain", "content = \"x\"\ndestination = \"/etc/new\"", "Permission denied"),
     ] {
         lab.bootstrap(&lab.login(user), &file(arguments))
             .fails()
@@ -195,23 +198,22 @@ fn data_behind_a_skipped_install_step_is_still_right() {
     lab.write("install.sh", [b"exit 1\n".to_vec(), noise(300_000, 3)].concat());
     lab.write("early", noise(3_000_001, 4));
     lab.write("late", noise(70_000, 5));
-    let arguments = [
-        file(
-            r#"source = "early"
-            destination = "/srv/early""#,
-        ),
-        file(
-            r#"source = "late"
-            destination = "/srv/late"
-            after_install = true"#,
-        ),
-        r#"install {
-              unless = "true"
-              script = "install.sh"
-            }"#
-        .into(),
-    ];
-    lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds();
+    let arguments = r#"
+        file {
+          source      = "early"
+          destination = "/srv/early"
+        }
+        file {
+          source        = "late"
+          destination   = "/srv/late"
+          after_install = true
+        }
+        install {
+          unless = "true"
+          script = "install.sh"
+        }
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds();
     assert!(host.bytes("/srv/early") == noise(3_000_001, 4) && host.bytes("/srv/late") == noise(70_000, 5));
 }
 
@@ -220,19 +222,19 @@ fn data_behind_a_skipped_wait_for_cloud_init_is_still_right() {
     let (lab, host) = Lab::with_host();
     // They use up the room for text inside the script, to the last byte.
     (0..128).for_each(|number| lab.write(format!("texts/{number}"), "x".repeat(64 << 10)));
-    let arguments = [
-        file(
-            r#"source = "texts"
-            destination = "/srv""#,
-        ),
-        file(
-            r#"content = "late"
-            destination = "/srv/late"
-            after_install = true"#,
-        ),
-        r#"install { inline = ["echo installed"] }"#.into(),
-    ];
-    assert_eq!(lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds().host_lines(), ["installed"]);
+    let arguments = r#"
+        file {
+          source      = "texts"
+          destination = "/srv"
+        }
+        file {
+          content       = "late"
+          destination   = "/srv/late"
+          after_install = true
+        }
+        install { inline = ["echo installed"] }
+    "#;
+    assert_eq!(lab.bootstrap(&lab.login("root"), arguments).succeeds().host_lines(), ["installed"]);
     assert_eq!(host.read("/srv/late"), "late");
 }
 
@@ -241,11 +243,14 @@ fn a_long_upload_shows_progress_and_the_file_appears_whole() {
     let (lab, host) = Lab::alone().and_host();
     lab.write("large", noise(12_000_000, 6));
     let relay = Relay::new(SSH_PORT, |_| Rules { bytes_per_second: Some(2_000_000), ..Rules::default() });
-    let arguments = file(
-        r#"source = "large"
-        destination = "/srv/large""#,
-    ) + r#"idle_timeout = "4s""#;
-    let running = lab.start_bootstrap(&lab.login_at("root", relay.port), &arguments);
+    let arguments = r#"
+        file {
+          source      = "large"
+          destination = "/srv/large"
+        }
+        idle_timeout = "4s"
+    "#;
+    let running = lab.start_bootstrap(&lab.login_at("root", relay.port), arguments);
     wait_until("the file appears", || host.exists("/srv/large"));
     assert!(host.bytes("/srv/large") == noise(12_000_000, 6));
     running.finish().succeeds().says("Uploading: ");
@@ -273,11 +278,14 @@ fn what_compresses_travels_compressed_unless_the_host_has_no_gzip() {
     let sent = |bytes: &[u8]| {
         lab.write("upload", bytes);
         let relay = Relay::new(SSH_PORT, |_| Rules::default());
-        let arguments = file(
-            r#"source = "upload"
-            destination = "/srv/upload""#,
-        ) + "sudo = true";
-        lab.bootstrap(&lab.login_at("deploy", relay.port), &arguments).succeeds();
+        let arguments = r#"
+            file {
+              source      = "upload"
+              destination = "/srv/upload"
+            }
+            sudo = true
+        "#;
+        lab.bootstrap(&lab.login_at("deploy", relay.port), arguments).succeeds();
         assert!(host.bytes("/srv/upload") == bytes && host.leftovers().is_empty());
         relay.counts.bytes_up.load(SeqCst)
     };

@@ -63,11 +63,11 @@ fn a_pinned_authority_vouches_only_for_a_sound_certificate() {
 fn an_unpinned_host_is_held_to_its_first_key() {
     let (lab, host) = Lab::with_host();
     let first = fingerprint(&host, "/etc/ssh/key.pub");
-    let mut running = lab.start_bootstrap(
-        &(lab.login("root") + "timeout = 20"),
-        r#"inline = ["true"]
-            expect_reboot = true"#,
-    );
+    let arguments = r#"
+        inline        = ["true"]
+        expect_reboot = true
+    "#;
+    let mut running = lab.start_bootstrap(&(lab.login("root") + "timeout = 20"), arguments);
     running.wait_for("the host is to reboot");
     host.stop(SSH_PORT);
     host.sh("pkill -KILL '^sshd' || :; rm /etc/ssh/key*; ssh-keygen -q -N '' -t ed25519 -f /etc/ssh/key; echo new >/run/boot_id");

@@ -54,7 +54,16 @@ fn every_shell_gives_every_case_the_same_verdict() {
     for shell in ["/bin/busybox sh", "/bin/mksh", "/bin/zsh", "/bin/bash --posix"] {
         let block = |(number, (script, _)): (usize, &(&str, &str))| {
             let arguments = inline(&[&format!("#!{shell}\n{script}")]);
-            format!("provisioner \"bootstrap\" {{\non_failure = continue\n{arguments}}}\n{}", marker(number))
+            format!(
+                r#"
+                    provisioner "bootstrap" {{
+                      on_failure = continue
+                      {arguments}
+                    }}
+                    {}
+                "#,
+                marker(number)
+            )
         };
         host.sh("rm -rf /root/*");
         let blocks: String = cases.iter().enumerate().map(block).collect();

@@ -6,11 +6,13 @@ use crate::lab::{Daemon, Host, Lab, SSH_PORT, hcl, tool, wait_until};
 
 fn target(user: &str, more: &str) -> String {
     format!(
-        "host = \"127.0.0.1\"
-        port = {SSH_PORT}
-        user = \"{user}\"
-        timeout = 20
-        {more}"
+        r#"
+            host    = "127.0.0.1"
+            port    = {SSH_PORT}
+            user    = "{user}"
+            timeout = 20
+            {more}
+        "#
     )
 }
 
@@ -36,16 +38,19 @@ pub fn start_agent(lab: &mut Lab, keys: &[&str]) -> Daemon {
 fn log_in_with_each(lab: &Lab, keys: &[String], more: &str) {
     lab.write("keys.json", serde_json::to_string(keys).unwrap());
     let connection = target("root", r#"private_key = jsondecode(file("keys.json"))[count.index]"#);
-    lab.configure(&format!(
-        "count = {}
+    let body = format!(
+        r#"
+            count = {}
             connection {{
               {connection}
             }}
-            provisioner \"bootstrap\" {{
+            provisioner "bootstrap" {{
               {more}
-            }}",
+            }}
+        "#,
         keys.len()
-    ));
+    );
+    lab.configure(&body);
     lab.apply(&[]).succeeds();
 }
 
@@ -176,8 +181,10 @@ fn a_stale_agent_socket_matters_only_when_it_is_all_there_is() {
 fn the_agent_is_forwarded_only_when_asked() {
     let (mut lab, _host) = Lab::with_host();
     let _agent = start_agent(&mut lab, &["id"]);
-    let list = r#"sudo = true
-        inline = ["ssh-add -l"]"#;
+    let list = r#"
+        sudo   = true
+        inline = ["ssh-add -l"]
+    "#;
     lab.bootstrap(&target("deploy", "agent = true"), list).fails().says("Could not open a connection");
     lab.bootstrap(&target("deploy", ""), &format!("{list}\nssh {{ forward_agent = true }}"))
         .succeeds()
@@ -200,9 +207,10 @@ fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
         let certificate = lab.read(&format!("{key}-cert.pub"));
         std::fs::remove_file(lab.path(&format!("{key}-cert.pub"))).unwrap();
         format!(
-            "bastion_host = \"127.0.0.1\"
-            certificate = {}
-",
+            r#"
+                bastion_host = "127.0.0.1"
+                certificate  = {}
+            "#,
             hcl(&certificate)
         )
     };

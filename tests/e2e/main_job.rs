@@ -52,15 +52,17 @@ fn both_provisioners_work_with(tool: Tool) {
         lab.write(lab.home().join(".chef/acme-validator.pem"), "the validator's key\n");
         let installer = chef::installer();
         let arguments = format!(
-            r#"node_name = "web-1"
-                server_url = "https://chef.lab.invalid/organizations/acme"
-                run_list = ["role[web]"]
-                environment = "staging"
-                attributes = {{ app = {{ ports = [80, 443] }} }}
+            r#"
+                node_name              = "web-1"
+                server_url             = "https://chef.lab.invalid/organizations/acme"
+                run_list               = ["role[web]"]
+                environment            = "staging"
+                attributes             = {{ app = {{ ports = [80, 443] }} }}
                 validation_client_name = "acme-validator"
-                validation_key_path = "~/.chef/acme-validator.pem"
-                log_to_file = true
-                installer_url = "{}""#,
+                validation_key_path    = "~/.chef/acme-validator.pem"
+                log_to_file            = true
+                installer_url          = "{}"
+            "#,
             installer.url("/install.sh")
         );
         let log = lab.path("logfiles/web-1");
@@ -119,30 +121,34 @@ fn twenty_instances_run_at_once_and_keep_apart() {
         host.install_chef();
         // No instance can end before all have begun.
         let meet = "touch /srv/met/$N; until [ $(ls /srv/met | wc -l) = 20 ]; do sleep 0.5; done";
-        lab.configure(&format!(
-            r#"count = 20
+        let body = format!(
+            r#"
+                count = 20
                 connection {{
-                  {} }}
-                  provisioner "bootstrap" {{
-                    sudo = true
-                    environment = {{ N = count.index }}
-                    log_file = "logs/${{count.index}}"
-                    file {{
-                      content = "file ${{count.index}}"
-                      destination = "/srv/files/${{count.index}}"
-                    }}
-                    inline = ["mkdir -p /srv/met", "{meet}", "cat /srv/files/$N"]
+                  {}
+                }}
+                provisioner "bootstrap" {{
+                  sudo        = true
+                  environment = {{ N = count.index }}
+                  log_file    = "logs/${{count.index}}"
+                  file {{
+                    content     = "file ${{count.index}}"
+                    destination = "/srv/files/${{count.index}}"
                   }}
-                  provisioner "chef-client" {{
-                    node_name = "n${{count.index}}"
-                    server_url = "https://chef.lab.invalid"
-                    run_list = []
-                    environment = "e${{count.index}}"
-                    skip_register = true
-                    log_to_file = true
-                  }}"#,
+                  inline = ["mkdir -p /srv/met", "{meet}", "cat /srv/files/$N"]
+                }}
+                provisioner "chef-client" {{
+                  node_name     = "n${{count.index}}"
+                  server_url    = "https://chef.lab.invalid"
+                  run_list      = []
+                  environment   = "e${{count.index}}"
+                  skip_register = true
+                  log_to_file   = true
+                }}
+            "#,
             lab.login("deploy")
-        ));
+        );
+        lab.configure(&body);
         lab.apply(&["-parallelism=20"]).succeeds();
         let runs: Vec<String> = (1..=20).map(|run| host.chef_arguments(run)).collect();
         for index in 0..20 {
@@ -169,11 +175,13 @@ fn a_whole_plan_takes_one_connection_one_execution_and_few_round_trips() {
 #[test]
 fn a_failed_step_names_itself_its_code_and_its_last_lines() {
     let (lab, host) = Lab::with_host();
-    let arguments = r#"install {
+    let arguments = r#"
+        install {
           inline = ["seq 100", "printf 'no such package' >&2; exit 7"]
         }
         error_output = "masked"
-        inline = ["touch /srv/ran"]"#;
+        inline       = ["touch /srv/ran"]
+    "#;
     let outcome = lab.bootstrap(&lab.login("root"), arguments);
     outcome
         .fails()
@@ -204,12 +212,11 @@ fn scripts_run_in_turn_each_with_its_own_interpreter() {
 #[test]
 fn a_destroy_time_provisioner_runs() {
     let (lab, host) = Lab::with_host();
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"when = destroy
-        inline = ["touch /srv/destroyed"]"#,
-    )
-    .succeeds();
+    let arguments = r#"
+        when   = destroy
+        inline = ["touch /srv/destroyed"]
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds();
     assert!(!host.exists("/srv/destroyed"));
     lab.apply(&["-destroy"]).succeeds();
     assert!(host.exists("/srv/destroyed"));

@@ -89,11 +89,13 @@ fn an_upload_that_is_cut_is_sent_again_and_the_command_runs_once() {
         cut_after: (number < 2).then_some(5_000_000),
         ..Rules::default()
     });
-    let arguments = r#"file {
-          source = "large"
+    let arguments = r#"
+        file {
+          source      = "large"
           destination = "/srv/large"
         }
-        inline = ["echo run >>/srv/runs"]"#;
+        inline = ["echo run >>/srv/runs"]
+    "#;
     lab.bootstrap(&lab.login_at("root", relay.port), arguments)
         .succeeds()
         .says("Waiting: the connection was lost");
@@ -111,24 +113,23 @@ fn codes_are_accepted_or_retried_as_listed() {
     lab.write("flaky.sh", "echo flaky >>/srv/runs; [ $(grep -c flaky /srv/runs) -ge 3 ] || exit 75");
     let apply = |more: &str| {
         host.write("/srv/runs", "");
-        lab.bootstrap(
-            &lab.login("root"),
-            &format!(
-                r#"scripts = ["first.sh", "flaky.sh", "first.sh"]
-                    wait_for_retry = "10ms"
-                    {more}"#
-            ),
-        )
+        let arguments = format!(
+            r#"
+                scripts        = ["first.sh", "flaky.sh", "first.sh"]
+                wait_for_retry = "10ms"
+                {more}
+            "#
+        );
+        lab.bootstrap(&lab.login("root"), &arguments)
     };
     apply("accept_exit_codes = [2]\nretry_on_exit_code = [75]").succeeds().says("retry 2 of 3");
     assert_eq!(host.read("/srv/runs"), "first\nflaky\nflaky\nflaky\nfirst\n");
-    apply(
-        "accept_exit_codes = [2]
+    let one_retry = r"
+        accept_exit_codes  = [2]
         retry_on_exit_code = [75]
-        max_retries = 1",
-    )
-    .fails()
-    .says("exit code 75 after 2 runs");
+        max_retries        = 1
+    ";
+    apply(one_retry).fails().says("exit code 75 after 2 runs");
     apply("retry_on_exit_code = [75]").fails().says("exit code 2");
     assert_eq!(host.read("/srv/runs"), "first\n");
 }
@@ -137,18 +138,20 @@ fn codes_are_accepted_or_retried_as_listed() {
 fn a_run_goes_on_only_after_the_reboot() {
     let (lab, host) = Lab::with_host();
     let arguments = format!(
-        r#"sudo = true
+        r#"
+            sudo          = true
             expect_reboot = true
             install {{
               expect_reboot = true
-              inline = ["echo install >>/srv/runs", "{HOLD}", "{DROP_SESSION}", "sleep 600"]
+              inline        = ["echo install >>/srv/runs", "{HOLD}", "{DROP_SESSION}", "sleep 600"]
             }}
             file {{
-              content = "late"
-              destination = "/srv/late"
+              content       = "late"
+              destination   = "/srv/late"
               after_install = true
             }}
-            inline = ["cat /srv/late /proc/sys/kernel/random/boot_id >>/srv/runs"]"#
+            inline = ["cat /srv/late /proc/sys/kernel/random/boot_id >>/srv/runs"]
+        "#
     );
     let mut running = lab.start_bootstrap(&lab.login("deploy"), &arguments);
     release(&mut running, &host);
@@ -167,13 +170,13 @@ fn a_run_goes_on_only_after_the_reboot() {
 fn a_reboot_that_does_not_come_is_a_failure() {
     let (lab, _host) = Lab::with_host();
     let apply = |command| {
-        lab.bootstrap(
-            &(lab.login("root") + "timeout = 8"),
-            &format!(
-                r#"expect_reboot = true
-                inline = ["{command}"]"#
-            ),
-        )
+        let arguments = format!(
+            r#"
+                expect_reboot = true
+                inline        = ["{command}"]
+            "#
+        );
+        lab.bootstrap(&(lab.login("root") + "timeout = 8"), &arguments)
     };
     apply("true").fails().says("did not reboot within 8s");
     apply("exit 1").fails().says("exit code 1");
@@ -182,8 +185,10 @@ fn a_reboot_that_does_not_come_is_a_failure() {
 #[test]
 fn a_reboot_that_keeps_later_commands_from_running_is_a_warning() {
     let (lab, host) = Lab::with_host();
-    let arguments = r#"expect_reboot = true
-        inline = ["echo new >/run/boot_id; kill $$", "true"]"#;
+    let arguments = r#"
+        expect_reboot = true
+        inline        = ["echo new >/run/boot_id; kill $$", "true"]
+    "#;
     lab.bootstrap(&lab.login("root"), arguments).succeeds().says("after inline entry 1 did not run");
     assert_eq!(host.leftovers(), "");
 }
@@ -191,20 +196,20 @@ fn a_reboot_that_keeps_later_commands_from_running_is_a_warning() {
 #[test]
 fn no_reboot_is_awaited_after_an_install_step_that_was_skipped() {
     let (lab, _host) = Lab::with_host();
-    let install = r#"install {
-          unless = "true"
-          inline = ["false"]
+    let install = r#"
+        install {
+          unless        = "true"
+          inline        = ["false"]
           expect_reboot = true
-        }"#;
-    lab.bootstrap(
-        &(lab.login("root") + "timeout = 8"),
-        &format!(
-            r#"{install}
-        inline = ["echo on"]"#
-        ),
-    )
-    .succeeds()
-    .never_says("to reboot");
+        }
+    "#;
+    let arguments = format!(
+        r#"
+            {install}
+            inline = ["echo on"]
+        "#
+    );
+    lab.bootstrap(&(lab.login("root") + "timeout = 8"), &arguments).succeeds().never_says("to reboot");
 }
 
 #[test]
@@ -243,17 +248,17 @@ fn what_a_shell_remembers_of_the_last_entry_survives() {
 #[test]
 fn a_step_may_clear_the_temp_folder_or_kill_our_helpers() {
     let (lab, host) = Lab::with_host();
-    let clear = r#"install { inline = ["rm -rf /tmp/*"] }
-"#;
+    let clear = r#"
+        install { inline = ["rm -rf /tmp/*"] }
+    "#;
     lab.bootstrap(&lab.login("root"), &format!(r#"{clear} inline = ["echo on", "rm -rf /tmp/*"]"#))
         .succeeds()
         .never_says("Warning");
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"run_timeout = 5
-        inline = ["rm -rf /tmp/*", "sleep 600"]"#,
-    )
-    .fails();
+    let hangs = r#"
+        run_timeout = 5
+        inline      = ["rm -rf /tmp/*", "sleep 600"]
+    "#;
+    lab.bootstrap(&lab.login("root"), hangs).fails();
     host.wait_until_gone("sleep 600");
     let kills = format!(r#"inline = ["{HOLD}", "pkill -x -u plain cat", "sleep 1"]"#);
     let mut running = lab.start_bootstrap(&lab.login("plain"), &kills);

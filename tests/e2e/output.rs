@@ -7,8 +7,10 @@ use crate::lab::Lab;
 #[test]
 fn lines_arrive_while_the_command_still_runs() {
     let (lab, host) = Lab::with_host();
-    let arguments = r#"log_file = "log"
-            inline = ["echo EARLY", "until [ -e /srv/go ]; do sleep 0.1; done"]"#;
+    let arguments = r#"
+        log_file = "log"
+        inline   = ["echo EARLY", "until [ -e /srv/go ]; do sleep 0.1; done"]
+    "#;
     let mut running = lab.start_bootstrap(&lab.login("root"), arguments);
     running.wait_for("EARLY");
     assert_eq!(lab.read("log"), "EARLY\n");
@@ -29,12 +31,12 @@ fn no_line_is_lost_or_reordered() {
            echo through the device >/dev/stderr
            printf unterminated"#,
     );
-    let outcome = lab.bootstrap(
-        &lab.login("deploy"),
-        r#"sudo = true
-            script = "print.sh"
-            log_file = "logs/deep/log""#,
-    );
+    let arguments = r#"
+        sudo     = true
+        script   = "print.sh"
+        log_file = "logs/deep/log"
+    "#;
+    let outcome = lab.bootstrap(&lab.login("deploy"), arguments);
     let numbered: String = (1..=500).map(|n| format!("out {n}\nerr {n}\n")).collect();
     let long = "x".repeat(5_000_000);
     let expected = format!(
@@ -51,13 +53,13 @@ fn the_log_is_private_is_announced_and_keeps_earlier_attempts() {
     let (lab, _host) = Lab::with_host();
     lab.write("log", "earlier\n");
     for code in [1, 0] {
-        let outcome = lab.bootstrap(
-            &lab.login("root"),
-            &format!(
-                r#"log_file = "log"
-                inline = ["echo try {code}; exit {code}"]"#
-            ),
+        let arguments = format!(
+            r#"
+                log_file = "log"
+                inline   = ["echo try {code}; exit {code}"]
+            "#
         );
+        let outcome = lab.bootstrap(&lab.login("root"), &arguments);
         outcome.says(lab.path("log").to_str().unwrap());
     }
     assert_eq!(lab.read("log"), "earlier\ntry 1\ntry 0\n");

@@ -79,10 +79,12 @@ fn login_attempts_can_be_capped() {
     host.start_sshd(SSH_PORT, "KbdInteractiveAuthentication yes");
     host.set_password("ops", "right");
     let connection = format!(
-        r#"host = "127.0.0.1"
-            port = {SSH_PORT}
-            user = "ops"
-            password = "incorrect""#
+        r#"
+            host     = "127.0.0.1"
+            port     = {SSH_PORT}
+            user     = "ops"
+            password = "incorrect"
+        "#
     );
     lab.bootstrap(&connection, "ssh { max_login_attempts = 2 }").fails().says("within max_login_attempts");
     let log = host.log(SSH_PORT);
@@ -116,13 +118,17 @@ fn installing_waits_for_cloud_init_within_a_bound() {
 fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
-    let ready = r#"ready_command = "echo trying; echo $(id -u) >>/srv/tries; test -e /srv/ready"
-        idle_timeout = 5"#;
-    let file = r#"sudo = true
+    let ready = r#"
+        ready_command = "echo trying; echo $(id -u) >>/srv/tries; test -e /srv/ready"
+        idle_timeout  = 5
+    "#;
+    let file = r#"
+        sudo = true
         file {
-          content = ""
+          content     = ""
           destination = "/etc/chef/client.rb"
-        }"#;
+        }
+    "#;
     for (provisioner, arguments) in
         [("bootstrap", file), ("chef-client", &format!("{NODE} skip_register = true"))]
     {
@@ -139,10 +145,12 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     }
     for never in ["absent", "sleep 600", "while sleep 0.1; do echo; done"] {
         let arguments = format!(
-            r#"ready_command = "echo trying; {never}"
+            r#"
+                ready_command = "echo trying; {never}"
                 ready_timeout = 4
-                error_output = "full"
-                inline = ["touch /srv/ran"]"#
+                error_output  = "full"
+                inline        = ["touch /srv/ran"]
+            "#
         );
         lab.bootstrap(&lab.login("root"), &arguments)
             .fails()
@@ -151,13 +159,11 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     }
     wait_until("the host is clean", || !host.is_running("sleep 600") && host.leftovers().is_empty());
     assert!(!host.exists("/srv/ran"));
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"ready_command = "true"
-        ready_timeout = 0"#,
-    )
-    .fails()
-    .says("ready_timeout: must be more than 0");
+    let arguments = r#"
+        ready_command = "true"
+        ready_timeout = 0
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).fails().says("ready_timeout: must be more than 0");
 }
 
 #[test]
@@ -165,10 +171,12 @@ fn installing_is_retried_while_real_apt_is_locked() {
     let (lab, host) = Lab::with_host();
     let hold = "f = File.open('/var/lib/dpkg/lock-frontend', 'w'); f.fcntl(7, [1, 0, 0, 0, 0].pack('ssx4qqix4')); File.write('/srv/held', ''); sleep 0.1 until File.exist?('/srv/go')";
     host.sh(&format!("ruby -e \"{hold}\" >/dev/null 2>&1 & until [ -e /srv/held ]; do sleep 0.1; done"));
-    let arguments = r#"install {
-              unless = "test -e half"
-              inline = ["touch half", "apt-get check"]
-            }"#;
+    let arguments = r#"
+        install {
+          unless = "test -e half"
+          inline = ["touch half", "apt-get check"]
+        }
+    "#;
     lab.bootstrap(&lab.login("plain"), arguments).fails().never_says("Waiting");
     let mut running = lab.start_bootstrap(&lab.login("root"), arguments);
     running.wait_for("holds the package manager's lock");

@@ -4,8 +4,16 @@ use crate::lab::{Lab, Outcome, noise};
 
 fn place(lab: &Lab, user: &str, destination: &str, more: &str) -> Outcome {
     let sudo = user == "deploy";
-    let block =
-        format!("sudo = {sudo}\nfile {{\ncontent = \"new\"\ndestination = \"{destination}\"\n{more}\n}}");
+    let block = format!(
+        r#"
+            sudo = {sudo}
+            file {{
+              content     = "new"
+              destination = "{destination}"
+              {more}
+            }}
+        "#
+    );
     lab.bootstrap(&lab.login(user), &block)
 }
 
@@ -126,7 +134,16 @@ fn a_new_folder_of_secrets_admits_only_those_who_may_read_them() {
     let (lab, host) = Lab::with_host();
     lab.write("keys/inner/key", "the key");
     let block = |name: &str, more: &str| {
-        format!("file {{\nsource = \"keys/\"\ndestination = \"/srv/{name}\"\nsecret = true\n{more}\n}}\n")
+        format!(
+            r#"
+                file {{
+                  source      = "keys/"
+                  destination = "/srv/{name}"
+                  secret      = true
+                  {more}
+                }}
+            "#
+        )
     };
     let blocks = block("private", "") + &block("shared", "mode = \"0640\"\nowner = \":ops\"");
     lab.bootstrap(&lab.login("root"), &blocks).succeeds();

@@ -13,21 +13,25 @@ fn each_hop_has_its_own_credentials_and_errors_name_the_hop() {
     let (bastion, host) = (lab.host(), lab.host());
     bastion.write("/etc/ssh/authorized", lab.key("jump", &["-t", "ecdsa"]));
     bastion.start_sshd(BASTION_PORT, "");
-    let route = lab.login("deploy")
-        + &format!(
-            r#"bastion_host = "127.0.0.1"
+    let bastion_address = format!(
+        r#"
+            bastion_host = "127.0.0.1"
             bastion_port = {BASTION_PORT}
-"#
-        );
+        "#
+    );
+    let route = lab.login("deploy") + &bastion_address;
     lab.bootstrap(&format!("{route} timeout = 8"), "")
         .fails()
         .says(&format!("bastion 127.0.0.1:{BASTION_PORT}: login refused for deploy"));
 
     let own = format!(
-        r#"{route} bastion_user = "plain"
+        r#"
+            {route}
+            bastion_user        = "plain"
             bastion_private_key = file("jump")
-            bastion_host_key = {}
-            host_key = {}"#,
+            bastion_host_key    = {}
+            host_key            = {}
+        "#,
         hcl(&bastion.public_key),
         hcl(&host.public_key)
     );
@@ -49,15 +53,17 @@ fn an_http_proxy_carries_the_first_hop() {
         _ => Response::Status(407, Vec::new()),
     });
     let through = |password: &str| {
-        lab.login("root")
-            + &format!(
-                r#"bastion_host = "jump.lab.invalid"
-                    proxy_host = "127.0.0.1"
-                    proxy_port = {}
-                    proxy_user_name = "user"
-                    proxy_user_password = "{password}""#,
-                proxy.port
-            )
+        let route = format!(
+            r#"
+                bastion_host        = "jump.lab.invalid"
+                proxy_host          = "127.0.0.1"
+                proxy_port          = {}
+                proxy_user_name     = "user"
+                proxy_user_password = "{password}"
+            "#,
+            proxy.port
+        );
+        lab.login("root") + &route
     };
     lab.bootstrap(&through("pass:word"), r#"inline = ["true"]"#).succeeds();
     let targets: BTreeSet<_> = proxy.requests().iter().map(|request| request.target.clone()).collect();
@@ -70,14 +76,16 @@ fn a_real_socks5_proxy_carries_the_connection() {
     let (lab, host) = Lab::with_host();
     host.start("microsocks -i 127.0.0.1 -p 2210 -u user -P right-one", 2210);
     let through = |password: &str| {
-        lab.login("root")
-            + &format!(
-                r#"proxy_scheme = "socks5"
-                    proxy_host = "127.0.0.1"
-                    proxy_port = 2210
-                    proxy_user_name = "user"
-                    proxy_user_password = "{password}""#
-            )
+        let route = format!(
+            r#"
+                proxy_scheme        = "socks5"
+                proxy_host          = "127.0.0.1"
+                proxy_port          = 2210
+                proxy_user_name     = "user"
+                proxy_user_password = "{password}"
+            "#
+        );
+        lab.login("root") + &route
     };
     lab.bootstrap(&through("right-one"), r#"inline = ["true"]"#).succeeds();
     assert!(host.log(2210).contains(&format!("127.0.0.1:{SSH_PORT}")));

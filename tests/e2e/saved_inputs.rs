@@ -18,9 +18,12 @@ fn chefs_files_give_the_same_node_however_they_were_saved() {
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n").trim_end()),
     ];
     let arguments = format!(
-        r#"{NODE} validation_key_path = "mes clés/ключ.pem"
-            ohai_hints = ["mes clés/日本 hint.json"]
-            attributes_json = file("mes clés/attributes.json")"#
+        r#"
+            {NODE}
+            validation_key_path = "mes clés/ключ.pem"
+            ohai_hints          = ["mes clés/日本 hint.json"]
+            attributes_json     = file("mes clés/attributes.json")
+        "#
     );
     for (run, save) in (1..).zip(ways) {
         lab.write("mes clés/ключ.pem", save(&key));

@@ -67,21 +67,25 @@ fn secrets_are_masked_everywhere_and_exposed_nowhere() {
            grep --color=always -h first /etc/app/key.pem; printf %s%s MARKER -login; exit 1"#,
     );
     let connection = format!(
-        r#"host = "127.0.0.1"
-            port = {SSH_PORT}
-            user = "ops"
-            password = "MARKER-login""#
+        r#"
+            host     = "127.0.0.1"
+            port     = {SSH_PORT}
+            user     = "ops"
+            password = "MARKER-login"
+        "#
     );
-    let arguments = r#"sudo = true
+    let arguments = r#"
+        sudo               = true
         secret_environment = ["DB_PASSWORD"]
-        script = "print.sh"
-        log_file = "log"
-        error_output = "full"
+        script             = "print.sh"
+        log_file           = "log"
+        error_output       = "full"
         file {
-          source = "key.pem"
+          source      = "key.pem"
           destination = "/etc/app/key.pem"
-          secret = true
-        }"#;
+          secret      = true
+        }
+    "#;
     let (outcome, exposed) = watch(&host, lab.start_bootstrap(&connection, arguments), &["MARKER"], &[]);
 
     outcome.fails().says("Last output: db=[masked]").never_says("MARKER");
@@ -99,15 +103,23 @@ fn secrets_are_masked_everywhere_and_exposed_nowhere() {
 #[test]
 fn a_sensitive_argument_hides_the_console_but_not_the_masked_log_and_error() {
     let (lab, _host) = Lab::with_host();
-    lab.write("variables.tf", "variable \"token\" {\ndefault = \"MARKER-token\"\nsensitive = true\n}");
-    let arguments = r#"file {
-          content = var.token
-          destination = "/srv/token"
-          secret = true
+    let variable = r#"
+        variable "token" {
+          default   = "MARKER-token"
+          sensitive = true
         }
-        inline = ["echo token: $(cat /srv/token)", "false"]
-        log_file = "log"
-        error_output = "full""#;
+    "#;
+    lab.write("variables.tf", variable);
+    let arguments = r#"
+        file {
+          content     = var.token
+          destination = "/srv/token"
+          secret      = true
+        }
+        inline       = ["echo token: $(cat /srv/token)", "false"]
+        log_file     = "log"
+        error_output = "full"
+    "#;
     lab.bootstrap(&lab.login("root"), arguments)
         .fails()
         .says("output suppressed")
@@ -119,32 +131,50 @@ fn a_sensitive_argument_hides_the_console_but_not_the_masked_log_and_error() {
 #[test]
 fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
     let (lab, host) = Lab::with_host();
-    let variable = |name, value| format!("variable {name} {{\ndefault = {value:?}\nsensitive = true\n}}\n");
+    let variable = |name, value| {
+        format!(
+            r"
+                variable {name} {{
+                  default   = {value:?}
+                  sensitive = true
+                }}
+            "
+        )
+    };
     let long = format!("{}0", "MARKER".repeat(100));
     let variables = [("phrase", "a MARKER phrase"), ("token", "MARKER-t0ken"), ("long", &long)];
     lab.write("variables.tf", variables.map(|(name, value)| variable(name, value)).concat());
     lab.write("t.hbs", "{{db.[0]}}");
     let print = r#"inline = ["echo got $(cat /srv/f) >&2", "false"]"#;
+    let in_variable = r#"
+        environment = { A = var.phrase }
+        inline      = ["echo got $A", "false"]
+    "#;
+    let in_content = format!(
+        r#"
+            {print}
+            file {{
+              content     = var.phrase
+              destination = "/srv/f"
+            }}
+        "#
+    );
+    let in_template = format!(
+        r#"
+            {print}
+            vars = {{ db = [var.phrase] }}
+            file {{
+              template    = "t.hbs"
+              destination = "/srv/f"
+            }}
+        "#
+    );
     for arguments in [
         r#"inline = ["echo got ${var.token}", "test '${var.phrase}' = x"]"#,
         r#"install { inline = ["echo got ${var.long}; exit 1"] }"#,
-        r#"environment = { A = var.phrase }
-            inline = ["echo got $A", "false"]"#,
-        &format!(
-            r#"{print}
-            file {{
-              content = var.phrase
-              destination = "/srv/f"
-            }}"#
-        ),
-        &format!(
-            r#"{print}
-                vars = {{ db = [var.phrase] }}
-                file {{
-                  template = "t.hbs"
-                  destination = "/srv/f"
-                }}"#
-        ),
+        in_variable,
+        &in_content,
+        &in_template,
     ] {
         lab.bootstrap(&lab.login("root"), &format!("{arguments}\nerror_output = \"masked\""))
             .fails()
@@ -153,12 +183,14 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
     }
 
     host.write_program("/opt/chef/bin/chef-client", "#!/bin/sh\ncat /etc/chef/first-boot.json; exit 1\n");
-    let arguments = r#"node_name = "n"
-        server_url = "https://chef.lab.invalid"
+    let arguments = r#"
+        node_name     = "n"
+        server_url    = "https://chef.lab.invalid"
         skip_register = true
-        run_list = []
-        attributes = { db = { password = var.phrase } }
-        error_output = "masked""#;
+        run_list      = []
+        attributes    = { db = { password = var.phrase } }
+        error_output  = "masked"
+    "#;
     lab.chef(&lab.login("root"), arguments)
         .fails()
         .says(r#""password":"[attributes.db.password]""#)
@@ -185,15 +217,20 @@ fn a_key_that_is_given_in_place_of_its_path_is_not_quoted() {
 #[test]
 fn ephemeral_values_are_accepted() {
     let (mut lab, host) = Lab::with_host();
-    lab.write("variables.tf", "variable \"token\" {\ndefault = \"brief\"\nephemeral = true\n}");
+    let variable = r#"
+        variable "token" {
+          default   = "brief"
+          ephemeral = true
+        }
+    "#;
+    lab.write("variables.tf", variable);
     for tool in [crate::lab::Tool::Terraform, crate::lab::Tool::OpenTofu] {
         lab.tool = tool;
-        lab.bootstrap(
-            &lab.login("root"),
-            r#"environment = { A = var.token }
-                inline = ["echo $A >>/srv/out"]"#,
-        )
-        .succeeds();
+        let arguments = r#"
+            environment = { A = var.token }
+            inline      = ["echo $A >>/srv/out"]
+        "#;
+        lab.bootstrap(&lab.login("root"), arguments).succeeds();
     }
     assert_eq!(host.read("/srv/out"), "brief\nbrief\n");
 }
@@ -262,12 +299,16 @@ fn a_very_short_secret_leaves_other_text_alone() {
 fn a_secret_file_that_is_too_large_to_mask_is_a_warning() {
     let (lab, _host) = Lab::with_host();
     lab.write("dump", crate::lab::numbered_lines(100_000));
-    lab.bootstrap(
-        &lab.login("root"),
-        "file {\nsource = \"dump\"\ndestination = \"/srv/dump\"\nsecret = true\n}",
-    )
-    .succeeds()
-    .says("file[0].secret: dump is larger than 1.0 MiB, so its content is not masked");
+    let arguments = r#"
+        file {
+          source      = "dump"
+          destination = "/srv/dump"
+          secret      = true
+        }
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments)
+        .succeeds()
+        .says("file[0].secret: dump is larger than 1.0 MiB, so its content is not masked");
 }
 
 #[test]

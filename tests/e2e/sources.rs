@@ -7,7 +7,14 @@ use crate::lab::{Lab, Relay, Rules, SSH_PORT, noise, wait_until};
 const WAIT: &str = "touch /srv/done; until [ -e /srv/go ]; do sleep 0.1; done";
 
 fn file(kind: &str, path: &str) -> String {
-    format!("file {{\n{kind} = \"{path}\"\ndestination = \"/srv/file\"\n}}\n")
+    format!(
+        r#"
+            file {{
+              {kind} = "{path}"
+              destination = "/srv/file"
+            }}
+        "#
+    )
 }
 
 #[test]

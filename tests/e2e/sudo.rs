@@ -2,8 +2,10 @@
 
 use crate::lab::{Lab, SSH_PORT, hcl, noise};
 
-const AS_ROOT: &str = r#"sudo = true
-    inline = ["echo $(id -u) $HOME", "cat"]"#;
+const AS_ROOT: &str = r#"
+    sudo   = true
+    inline = ["echo $(id -u) $HOME", "cat"]
+"#;
 const PASSWORD: &str = "it's \"q\" $(x) \\ é";
 
 #[test]
@@ -22,10 +24,12 @@ fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
     assert_eq!(lab.bootstrap(&lab.login("ops"), &with(PASSWORD)).succeeds().host_lines(), ["0 /root"]);
 
     let by_password = format!(
-        r#"host = "127.0.0.1"
-            port = {SSH_PORT}
-            user = "ops"
-            password = {}"#,
+        r#"
+            host     = "127.0.0.1"
+            port     = {SSH_PORT}
+            user     = "ops"
+            password = {}
+        "#,
         hcl(PASSWORD)
     );
     assert_eq!(lab.bootstrap(&by_password, AS_ROOT).succeeds().host_lines(), ["0 /root"]);
@@ -56,13 +60,15 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
     lab.write("binary", noise(300_000, 1));
     for (user, more) in [("deploy", String::new()), ("ops", format!("sudo_password = {}", hcl(PASSWORD)))] {
         let arguments = format!(
-            r#"sudo = true
+            r#"
+                sudo = true
                 {more}
                 file {{
-                  source = "binary"
+                  source      = "binary"
                   destination = "/srv/{user}"
                 }}
-                inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]"#
+                inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]
+            "#
         );
         assert_eq!(
             lab.bootstrap(&lab.login(user), &arguments).fails().says("exit code 3").host_lines(),
@@ -70,21 +76,18 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
         );
         assert!(host.bytes(&format!("/srv/{user}")) == noise(300_000, 1));
     }
-    lab.bootstrap(
-        &lab.login("deploy"),
-        r#"sudo = true
+    let hangs = r#"
+        sudo        = true
         run_timeout = 5
-        inline = ["sleep 600"]"#,
-    )
-    .fails()
-    .never_says("did not confirm");
+        inline      = ["sleep 600"]
+    "#;
+    lab.bootstrap(&lab.login("deploy"), hangs).fails().never_says("did not confirm");
     assert!(!host.is_running("sleep 600"));
-    lab.bootstrap(
-        &lab.login("deploy"),
-        r#"pty = true
-        inline = ["sudo id -u"]"#,
-    )
-    .succeeds();
+    let own_sudo = r#"
+        pty    = true
+        inline = ["sudo id -u"]
+    "#;
+    lab.bootstrap(&lab.login("deploy"), own_sudo).succeeds();
     assert_eq!(host.leftovers(), "");
 
     host.start_sshd(2202, "PermitTTY no");
@@ -99,14 +102,16 @@ fn sudos_input_and_output_log_sees_no_file_and_no_password() {
         "Defaults log_input, log_output, !compress_io, logfile=/var/log/sudo.log\n",
     );
     host.set_password("ops", "MARKER-password");
-    let arguments = r#"sudo = true
+    let arguments = r#"
+        sudo          = true
         sudo_password = "MARKER-password"
-        environment = { A = "MARKER-variable" }
+        environment   = { A = "MARKER-variable" }
         file {
-          content = "MARKER-file"
+          content     = "MARKER-file"
           destination = "/srv/file"
         }
-        inline = ["echo visible"]"#;
+        inline = ["echo visible"]
+    "#;
     lab.bootstrap(&lab.login("ops"), arguments).succeeds();
     assert_eq!(host.sh("grep -rl visible /var/log | wc -l; grep -rl MARKER /var/log || :"), "1\n");
 }

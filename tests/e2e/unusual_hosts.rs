@@ -18,16 +18,13 @@ fn temp_folders_may_be_noexec_read_only_or_small() {
     };
     host.sh("mount -t tmpfs -o noexec,size=1m tmp /tmp; mkdir -m 777 '/srv/my stage'");
     assert_eq!(staged_in("", ""), "/tmp");
-    assert_eq!(
-        staged_in(
-            "",
-            r#"file {
-          source = "large"
+    let large = r#"
+        file {
+          source      = "large"
           destination = "large"
-        }"#
-        ),
-        "/var/tmp"
-    );
+        }
+    "#;
+    assert_eq!(staged_in("", large), "/var/tmp");
     assert_eq!(staged_in(r#"script_path = "/srv/my stage/terraform_%RAND%.sh""#, ""), "/srv/my stage");
     host.sh("mount -o remount,ro /tmp; mount -t tmpfs -o ro tmp /var/tmp");
     assert_eq!(staged_in("", ""), "/home/plain/.");
@@ -47,13 +44,11 @@ fn any_login_shell_and_any_sh_will_do() {
             ["installing", "web-1 on [80,443]", "0 prod late"],
             "{login_shell} {sh}"
         );
-        lab.bootstrap(
-            &lab.login("deploy"),
-            r#"inline = ["true", "sleep 600"]
-            run_timeout = 5"#,
-        )
-        .fails()
-        .never_says("did not confirm");
+        let hangs = r#"
+            inline      = ["true", "sleep 600"]
+            run_timeout = 5
+        "#;
+        lab.bootstrap(&lab.login("deploy"), hangs).fails().never_says("did not confirm");
         assert!(!host.is_running("sleep 600"), "{sh}");
     }
 }
@@ -65,14 +60,13 @@ fn a_shells_idle_limit_does_not_end_a_step() {
     host.sh("ln -sf bash /usr/bin/sh");
     host.start_sshd(SSH_PORT, "SetEnv TMOUT=3");
     for more in ["", "pty = true"] {
-        lab.bootstrap(
-            &lab.login("plain"),
-            &format!(
-                r#"inline = ["sleep 5"]
-            {more}"#
-            ),
-        )
-        .succeeds();
+        let arguments = format!(
+            r#"
+                inline = ["sleep 5"]
+                {more}
+            "#
+        );
+        lab.bootstrap(&lab.login("plain"), &arguments).succeeds();
     }
 }
 
@@ -91,10 +85,12 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
 
     lab.write("app.conf.hbs", TEMPLATE);
     lab.write("tree/sub/binary", noise(9_500_000, 1));
-    let tree = r#"file {
-          source = "tree"
+    let tree = r#"
+        file {
+          source      = "tree"
           destination = "/srv"
-        }"#;
+        }
+    "#;
     for _ in 0..2 {
         lab.bootstrap(&lab.login("root"), &format!("{WHOLE_JOB}{tree}")).succeeds().says("0 prod late");
     }
@@ -118,13 +114,11 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
     .succeeds();
     assert!(host.exists("/srv/chef/1/etc/validation.pem") && !host.exists("/etc/chef/validation.pem"));
 
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"inline = ["setsid sleep 601 &", "sleep 600"]
-        run_timeout = 5"#,
-    )
-    .fails()
-    .says("run_timeout");
+    let hangs = r#"
+        inline      = ["setsid sleep 601 &", "sleep 600"]
+        run_timeout = 5
+    "#;
+    lab.bootstrap(&lab.login("root"), hangs).fails().says("run_timeout");
     wait_until("the host is clean", || host.leftovers().is_empty() && !host.is_running("sleep 600"));
     host.wait_until_gone("sleep 601");
 }
@@ -133,13 +127,11 @@ fn the_main_job_works_on_dropbear_with_only_busybox() {
 fn without_setsid_a_shell_with_job_control_still_stops_the_group() {
     let (lab, host) = Lab::with_host();
     host.sh("rm /usr/bin/setsid; ln -sf bash /usr/bin/sh");
-    lab.bootstrap(
-        &lab.login("plain"),
-        r#"inline = ["sleep 601 &", "sleep 600"]
-        run_timeout = 5"#,
-    )
-    .fails()
-    .never_says("did not confirm");
+    let arguments = r#"
+        inline      = ["sleep 601 &", "sleep 600"]
+        run_timeout = 5
+    "#;
+    lab.bootstrap(&lab.login("plain"), arguments).fails().never_says("did not confirm");
     assert!(!host.is_running("sleep 600") && !host.is_running("sleep 601"));
 }
 
@@ -158,12 +150,11 @@ fn raw_mode_sends_each_entry_to_a_device_with_no_shell() {
         ["cli: show 'it'", "cli: save"]
     );
     apply(r#"inline = ["show", "bad", "save"]"#).fails().says("inline entry 2: bad").never_says("cli: save");
-    apply(
-        r#"inline = ["show"]
-        sudo = true"#,
-    )
-    .fails()
-    .says("interpreter: raw runs only inline");
+    let with_sudo = r#"
+        inline = ["show"]
+        sudo   = true
+    "#;
+    apply(with_sudo).fails().says("interpreter: raw runs only inline");
 }
 
 #[test]
@@ -174,15 +165,17 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
             "{mark}#!/bin/bash\r\ncat <<END >/srv/out\r\n{{{{name}}}}\r\nEND\r\necho last >>/srv/out"
         );
         lab.write("saved", &saved);
-        let files = r#"vars = { name = "x" }
+        let files = r#"
+            vars = { name = "x" }
             file {
-              source = "saved"
+              source      = "saved"
               destination = "/srv/data"
             }
             file {
-              template = "saved"
+              template    = "saved"
               destination = "/srv/rendered"
-            }"#;
+            }
+        "#;
         for commands in
             [r#"script = "saved""#, r#"inline = [file("saved")]"#, r#"inline = split("\n", file("saved"))"#]
         {
@@ -199,12 +192,11 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
     lab.write("saved", "#!/bin/sh\r# a comment\recho old Mac >/srv/out\r");
     lab.bootstrap(&lab.login("root"), r#"script = "saved""#).succeeds();
     assert_eq!(host.read("/srv/out"), "old Mac\n");
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"keep_line_endings = true
-        inline = ["printf 'a\r\n' >/srv/out"]"#,
-    )
-    .succeeds();
+    let arguments = r#"
+        keep_line_endings = true
+        inline            = ["printf 'a\r\n' >/srv/out"]
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds();
     assert_eq!(host.read("/srv/out"), "a\r\n");
 }
 
@@ -213,13 +205,12 @@ fn a_host_with_no_scp_and_no_sftp_takes_files() {
     let (lab, host) = Lab::with_host();
     host.sh(&format!("rm /usr/bin/scp /usr/bin/tar; sed -i /Subsystem/d /etc/ssh/{SSH_PORT}.conf; kill -HUP $(cat /run/{SSH_PORT}.pid)"));
     lab.write("tree/binary", noise(100_000, 2));
-    lab.bootstrap(
-        &lab.login("root"),
-        r#"file {
-          source = "tree"
+    let arguments = r#"
+        file {
+          source      = "tree"
           destination = "/srv"
-        }"#,
-    )
-    .succeeds();
+        }
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds();
     assert!(host.bytes("/srv/tree/binary") == noise(100_000, 2));
 }

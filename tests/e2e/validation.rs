@@ -24,7 +24,16 @@ fn assert_refused(provisioner: &str, cases: &[(&str, &str)]) {
 
 #[test]
 fn mistakes_in_a_bootstrap_block_are_refused() {
-    let text_to = |path: &str| format!("file {{\ncontent = \"\"\ndestination = \"{path}\"\n}}");
+    let text_to = |path: &str| {
+        format!(
+            r#"
+                file {{
+                  content     = ""
+                  destination = "{path}"
+                }}
+            "#
+        )
+    };
     assert_refused(
         "bootstrap",
         &[

@@ -41,9 +41,12 @@ fn chef_installs_registers_and_runs_with_terraform_and_opentofu() {
         lab.tool = tool;
         let (server, installer) = (lab.goiardi(), installer());
         let arguments = format!(
-            "{} version = \"18\"
-                secret_key = \"bag\"
-                installer_url = \"{}\"",
+            r#"
+                {}
+                version       = "18"
+                secret_key    = "bag"
+                installer_url = "{}"
+            "#,
             registration("win-1"),
             installer.url("/install.ps1")
         );
@@ -82,14 +85,16 @@ fn an_msi_is_checked_by_its_hash_its_status_and_its_result() {
     let msi = |code| package("C:/cinc-project/cinc/bin", "cinc-client.bat", code);
     let mirror = Web::new(move |request| ok(msi(request.target[1..].parse().unwrap())));
     let apply = |more: &str| {
-        lab.chef(
-            &lab.login("root"),
-            &format!(
-                r#"{NODE}{VALIDATOR} os_type = "windows"
+        let arguments = format!(
+            r#"
+                {NODE}
+                {VALIDATOR}
+                os_type = "windows"
                 product = "cinc"
-                {more}"#
-            ),
-        )
+                {more}
+            "#
+        );
+        lab.chef(&lab.login("root"), &arguments)
     };
     let download = |code: i32, hashed: i32| {
         format!(
@@ -115,22 +120,22 @@ fn an_msi_is_checked_by_its_hash_its_status_and_its_result() {
 fn limits_reboots_and_daemons_behave_as_on_unix() {
     let (lab, host) = setting(Lab::new(), "");
     let login = winrm_login(WINRM_PORT);
-    lab.bootstrap(
-        &login,
-        r#"inline = ["/usr/bin/sleep 600"]
-        idle_timeout = 10"#,
-    )
-    .fails()
-    .says("idle_timeout");
+    let idle = r#"
+        inline       = ["/usr/bin/sleep 600"]
+        idle_timeout = 10
+    "#;
+    lab.bootstrap(&login, idle).fails().says("idle_timeout");
     assert_eq!((host.is_running("/usr/bin/sleep 600"), host.leftovers()), (false, String::new()));
     let daemon = "$null = [Diagnostics.Process]::Start('/usr/bin/sleep', '601')";
     lab.bootstrap(&login, &format!("inline = [{}]", hcl(daemon))).succeeds().says("still holds the output");
 
-    let arguments = r#"install {
+    let arguments = r#"
+        install {
           expect_reboot = true
-          inline = ["'REBOOTING'", "Start-Sleep 600"]
+          inline        = ["'REBOOTING'", "Start-Sleep 600"]
         }
-        inline = ["Get-Content /run/boot_id"]"#;
+        inline = ["Get-Content /run/boot_id"]
+    "#;
     let mut running = lab.start_bootstrap(&login, arguments);
     running.wait_for("REBOOTING");
     host.stop(WINRM_PORT);
@@ -170,26 +175,28 @@ fn serialised_records_in_the_output_become_text() {
 fn what_windows_cannot_do_is_refused_before_connecting() {
     let lab = Lab::new();
     lab.write("setup.sh", "");
-    let arguments = r#"pty = true
+    let arguments = r#"
+        pty         = true
         interpreter = "sh"
-        script = "setup.sh"
+        script      = "setup.sh"
         file {
-          content = ""
+          content     = ""
           destination = "a"
-          owner = "b"
-        }"#;
-    lab.bootstrap(
-        r#"type = "winrm"
+          owner       = "b"
+        }
+    "#;
+    let connection = r#"
+        type = "winrm"
         host = "127.0.0.1"
-        port = 2285"#,
-        arguments,
-    )
-    .fails()
-    .says("pty: is not available on Windows")
-    .says("interpreter: sh is not for a windows host")
-    .says("script: setup.sh must end in .ps1, .cmd or .bat")
-    .says("file[0].owner: is not available")
-    .says("connection.password: is required");
+        port = 2285
+    "#;
+    lab.bootstrap(connection, arguments)
+        .fails()
+        .says("pty: is not available on Windows")
+        .says("interpreter: sh is not for a windows host")
+        .says("script: setup.sh must end in .ps1, .cmd or .bat")
+        .says("file[0].owner: is not available")
+        .says("connection.password: is required");
 }
 
 #[test]
@@ -204,13 +211,15 @@ fn no_script_that_we_send_holds_a_secret_or_needs_a_powershell_newer_than_5_1() 
     lab.write("repo/cookbooks/a/metadata.rb", "");
     let installer = installer();
     let arguments = format!(
-        r#"node_name = "a"
-            chef_repo = "repo"
-            run_list = []
-            os_type = "windows"
-            installer_url = "{}"
-            license_id = "MARKER-licence"
-            secret_environment = ["TOKEN"]"#,
+        r#"
+            node_name          = "a"
+            chef_repo          = "repo"
+            run_list           = []
+            os_type            = "windows"
+            installer_url      = "{}"
+            license_id         = "MARKER-licence"
+            secret_environment = ["TOKEN"]
+        "#,
         installer.url("/install.ps1")
     );
     lab.chef(&lab.login("root"), &arguments).succeeds().says("Tls12 [masked]");

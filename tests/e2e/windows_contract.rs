@@ -29,23 +29,25 @@ impl Contract<'_> {
         self.lab.write("t.ps1.hbs", "\u{feff}{{powershell text}}\r\n");
         let name = "tfboot-contract/a $b 日本/it's.txt";
         let files = format!(
-            r#"vars = {{ text = {text} }}
-                environment = {{ TEXT = {text}, NAME = {name} }}
+            r#"
+                vars               = {{ text = {text} }}
+                environment        = {{ TEXT = {text}, NAME = {name} }}
                 secret_environment = ["TOKEN"]
-                log_file = "log"
+                log_file           = "log"
                 file {{
-                  content = {text}
+                  content     = {text}
                   destination = {backslashed}
                 }}
                 file {{
-                  source = "tree"
+                  source      = "tree"
                   destination = "tfboot-contract"
                 }}
                 file {{
-                  template = "t.ps1.hbs"
+                  template    = "t.ps1.hbs"
                   destination = "tfboot-contract/t.ps1"
-                  secret = true
-                }}"#,
+                  secret      = true
+                }}
+            "#,
             text = hcl(TEXT),
             name = hcl(name),
             backslashed = hcl(&name.replace('/', "\\")),
@@ -114,32 +116,32 @@ impl Contract<'_> {
             ),
         );
         self.lab.write("two.BAT", "@echo off\necho batch\nexit /b 4\n");
-        let outcome = self.apply(
-            r#"scripts = ["é one.ps1", "two.BAT"]
+        let scripts = r#"
+            scripts = ["é one.ps1", "two.BAT"]
             install {
               unless = "Test-Path absent-item"
               inline = ["'installing'"]
-            }"#,
-        );
+            }
+        "#;
+        let outcome = self.apply(scripts);
         assert_eq!(outcome.fails().says("exit code 4").host_lines(), ["installing", "日本 ps1", "batch"]);
-        self.apply(
-            r#"install {
+        let needless = r#"
+            install {
               unless = "Test-Path ."
               inline = ["exit 1"]
-            }"#,
-        )
-        .succeeds()
-        .says("not needed");
+            }
+        "#;
+        self.apply(needless).succeeds().says("not needed");
         let third_try =
             "Add-Content tfboot-contract/tries x; @(Get-Content tfboot-contract/tries).Count -eq 3";
         let ready = self
             .inline(&["Get-Content tfboot-contract/tries"], &format!("ready_command = {}", hcl(third_try)));
         assert_eq!(ready.succeeds().host_lines(), ["x"; 3]);
-        let batch = self.inline(
-            &["@echo off", "echo %WORD%"],
-            r#"interpreter = "cmd"
-                environment = { WORD = "word" }"#,
-        );
+        let with_cmd = r#"
+            interpreter = "cmd"
+            environment = { WORD = "word" }
+        "#;
+        let batch = self.inline(&["@echo off", "echo %WORD%"], with_cmd);
         assert_eq!(batch.succeeds().host_lines(), ["word"]);
     }
 

@@ -33,10 +33,12 @@ fn few_requests_serve_a_command_a_large_file_and_many_small_ones() {
     (0..200).for_each(|n| lab.write(format!("many/{}/{n}", n % 7), noise(1024, n)));
     let file = |source: &str| {
         format!(
-            "file {{
-                  source = \"{source}\"
-                  destination = \"{}\"
-                }}",
+            r#"
+                file {{
+                  source      = "{source}"
+                  destination = "{}"
+                }}
+            "#,
             if source == "many" { "." } else { source }
         )
     };
@@ -109,12 +111,11 @@ fn https_checks_the_certificate_and_binds_the_login_to_it() {
         lab.bootstrap(&connection, "").succeeds();
     }
     fails(named(2286), "certificate is not trusted");
-    fails(
-        winrm_login(2286)
-            + r#"https = true
-        cacert = file("tls")"#,
-        "not valid for name",
-    );
+    let trusting = r#"
+        https  = true
+        cacert = file("tls")
+    "#;
+    fails(winrm_login(2286) + trusting, "not valid for name");
     fails(named(2287) + "insecure = true", "login refused");
 }
 
@@ -129,10 +130,11 @@ fn unusual_certificates_work_with_either_version_of_tls() {
     lab.write("tls", host.read("/srv/tls"));
     for (port, version) in [(2286, "TLSv1_2"), (2287, "TLSv1_3")] {
         host.start_winrm(port, &format!(r#""certificate": "/srv/tls", "tls_version": "{version}""#));
-        let login = winrm_login(port).replace("127.0.0.1", "localhost")
-            + "https = true
+        let https = r"
+            https   = true
             timeout = 20
-";
+        ";
+        let login = winrm_login(port).replace("127.0.0.1", "localhost") + https;
         for trust in ["insecure = true", r#"cacert = file("tls")"#] {
             lab.bootstrap(&format!("{login}{trust}"), "").succeeds();
         }
@@ -143,14 +145,12 @@ fn unusual_certificates_work_with_either_version_of_tls() {
         "cd /srv; openssl req -x509 -key tls.key -subj /CN=a -set_serial 0x{serial} -out tls 2>&1"
     ));
     host.start_winrm(2288, r#""certificate": "/srv/tls""#);
-    lab.bootstrap(
-        &(winrm_login(2288)
-            + "https = true
+    let insecure = r"
+        https    = true
         insecure = true
-        timeout = 20"),
-        "",
-    )
-    .succeeds();
+        timeout  = 20
+    ";
+    lab.bootstrap(&(winrm_login(2288) + insecure), "").succeeds();
 }
 
 #[test]
@@ -166,9 +166,11 @@ fn faults_are_handled_by_their_codes() {
         Lab::new(),
         &format!(r#""operation_timeout": 0.5, "max_operations": 1, "mishaps": {{{mishaps}}}"#),
     );
-    let arguments = r#"inline = ["Start-Sleep 2", "Add-Content runs run", "if (@(Get-Content runs).Count -lt 3) { exit 9 }"]
+    let arguments = r#"
+        inline             = ["Start-Sleep 2", "Add-Content runs run", "if (@(Get-Content runs).Count -lt 3) { exit 9 }"]
         retry_on_exit_code = [9]
-        wait_for_retry = 0"#;
+        wait_for_retry     = 0
+    "#;
     lab.bootstrap(&winrm_login(WINRM_PORT), arguments)
         .succeeds()
         .says("fault 2150859173")
@@ -186,11 +188,13 @@ fn envelopes_grow_for_a_long_upload_shrink_when_refused_and_a_lost_one_is_notice
     host.start_winrm(2286, "");
     host.start_winrm(2287, r#""envelope": 40000"#);
     lab.write("large", noise(5 << 20, 1));
-    let upload = r#"file {
-          source = "large"
+    let upload = r#"
+        file {
+          source      = "large"
           destination = "large"
         }
-        inline = ["'ran'"]"#;
+        inline = ["'ran'"]
+    "#;
     for (port, most_sends) in [(WINRM_PORT, 44), (2286, 80), (2287, 300)] {
         host.write("/root/large", "");
         lab.bootstrap(&winrm_login(port), upload).succeeds();
@@ -214,25 +218,25 @@ fn a_bastion_or_a_proxy_carries_winrm_and_a_stalled_listener_is_retried() {
     host.start_sshd(SSH_PORT, "");
     let stalling = Relay::new(WINRM_PORT, |number| Rules { silent: number == 0, ..Rules::default() });
     let bastion = format!(
-        r#"bastion_host = "127.0.0.1"
-            bastion_port = {SSH_PORT}
-            bastion_user = "plain"
-            bastion_private_key = file("id")"#
+        r#"
+            bastion_host        = "127.0.0.1"
+            bastion_port        = {SSH_PORT}
+            bastion_user        = "plain"
+            bastion_private_key = file("id")
+        "#
     );
     lab.bootstrap(&(winrm_login(stalling.port) + &bastion), HELLO)
         .succeeds()
         .says_once("WinRM does not answer");
     let proxy = Web::new(|_| Response::Tunnel(WINRM_PORT));
-    lab.bootstrap(
-        &(winrm_login(1)
-            + &format!(
-                r#"proxy_host = "127.0.0.1"
-            proxy_port = {}"#,
-                proxy.port
-            )),
-        HELLO,
-    )
-    .succeeds();
+    let through_proxy = format!(
+        r#"
+            proxy_host = "127.0.0.1"
+            proxy_port = {}
+        "#,
+        proxy.port
+    );
+    lab.bootstrap(&(winrm_login(1) + &through_proxy), HELLO).succeeds();
 }
 
 #[test]
