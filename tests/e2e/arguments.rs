@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use crate::lab::{Lab, SSH_PORT, Tool};
+use crate::lab::{Lab, SSH_PORT, Tool, check_each};
 
 #[test]
 fn every_local_problem_is_reported_at_once_before_connecting() {
@@ -58,7 +58,7 @@ fn every_local_problem_is_reported_at_once_before_connecting() {
 #[test]
 fn validation_names_conflicting_and_missing_arguments() {
     let mut lab = Lab::new();
-    for tool in Tool::ALL {
+    check_each(Tool::ALL, |tool| {
         lab.tool = tool;
         let arguments = r#"
             inline      = ["a"]
@@ -81,7 +81,7 @@ fn validation_names_conflicting_and_missing_arguments() {
             .says(r#"run_timeout: "long" is not a duration"#)
             .says("file[0].template: set one of template, content, source")
             .says("install.inline: set one of inline, script");
-    }
+    });
 }
 
 #[test]
@@ -127,35 +127,38 @@ fn every_argument_may_be_unknown_at_validation() {
         };
         rows.map(assign).collect()
     };
-    for (tool, in_elements) in [
-        (Tool::Terraform, false),
-        (Tool::Terraform, true),
-        (Tool::OpenTofu, false),
-        (Tool::Terraform013, false),
-    ] {
-        lab.tool = tool;
-        let block = |name: &str| format!("{name} {{\n{}}}\n", unknown(&format!("### `{name}`"), false));
-        let shared = unknown("## Both provisioners", in_elements) + &block("ssh");
-        let bootstrap = unknown("\"bootstrap\"`", in_elements).replace("scripts = [var.v]", "")
-            + &block("file")
-            + &block("install");
-        let chef = unknown("\"chef-client\"`", in_elements);
-        let blocks = format!(
-            r#"
-                provisioner "bootstrap" {{
-                  {bootstrap}
-                  {shared}
-                }}
-                provisioner "chef-client" {{
-                  {chef}
-                  {shared}
-                }}
-            "#
-        );
-        lab.configure(&blocks);
-        assert!(lab.read("main.tf").matches("var.v").count() > 50);
-        lab.start_terraform(&["validate", "-no-color"]).finish().succeeds();
-    }
+    check_each(
+        [
+            (Tool::Terraform, false),
+            (Tool::Terraform, true),
+            (Tool::OpenTofu, false),
+            (Tool::Terraform013, false),
+        ],
+        |(tool, in_elements)| {
+            lab.tool = tool;
+            let block = |name: &str| format!("{name} {{\n{}}}\n", unknown(&format!("### `{name}`"), false));
+            let shared = unknown("## Both provisioners", in_elements) + &block("ssh");
+            let bootstrap = unknown("\"bootstrap\"`", in_elements).replace("scripts = [var.v]", "")
+                + &block("file")
+                + &block("install");
+            let chef = unknown("\"chef-client\"`", in_elements);
+            let blocks = format!(
+                r#"
+                    provisioner "bootstrap" {{
+                      {bootstrap}
+                      {shared}
+                    }}
+                    provisioner "chef-client" {{
+                      {chef}
+                      {shared}
+                    }}
+                "#
+            );
+            lab.configure(&blocks);
+            assert!(lab.read("main.tf").matches("var.v").count() > 50);
+            lab.start_terraform(&["validate", "-no-color"]).finish().succeeds();
+        },
+    );
 }
 
 #[test]

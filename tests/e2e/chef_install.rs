@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::chef_node::NODE;
 use crate::lab::web::{Response, Web, ok};
-use crate::lab::{Host, Lab, Outcome, Relay, SSH_PORT, chef, noise};
+use crate::lab::{Host, Lab, Outcome, Relay, SSH_PORT, check_each, chef, noise};
 
 /// A real `.deb` that holds the stand-in client, and its SHA-256.
 pub fn package(host: &Host, product: &str, version: &str) -> (Vec<u8>, String) {
@@ -76,27 +76,30 @@ fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
         "/failing" => ok("exit 5"),
         _ => Response::Status(404, Vec::new()),
     });
-    for (path, complaint) in [
-        ("/absent", "Cannot download"),
-        ("/page", "gave an empty or error page"),
-        ("/empty", "gave an empty or error page"),
-        ("/half", "Cannot download"),
-        ("/cut", "damaged or cut short"),
-        ("/idle", "reported success, but there is no chef-client"),
-        ("/failing", "failed with exit code 5"),
-    ] {
-        apply(&lab, &format!("installer_url = \"{}\"", mirror.url(path)))
-            .fails()
-            .says(r#""Install chef-client" failed"#)
-            .says(complaint);
-    }
-    for login in ["MARKER", "MARKER:", "user:MARKER"] {
+    check_each(
+        [
+            ("/absent", "Cannot download"),
+            ("/page", "gave an empty or error page"),
+            ("/empty", "gave an empty or error page"),
+            ("/half", "Cannot download"),
+            ("/cut", "damaged or cut short"),
+            ("/idle", "reported success, but there is no chef-client"),
+            ("/failing", "failed with exit code 5"),
+        ],
+        |(path, complaint)| {
+            apply(&lab, &format!("installer_url = \"{}\"", mirror.url(path)))
+                .fails()
+                .says(r#""Install chef-client" failed"#)
+                .says(complaint);
+        },
+    );
+    check_each(["MARKER", "MARKER:", "user:MARKER"], |login| {
         let url = mirror.url("/absent?signature=MARKER-0123456789").replace("://", &format!("://{login}@"));
         apply(&lab, &format!("installer_url = \"{url}\""))
             .fails()
             .says("Cannot download")
             .never_says("MARKER");
-    }
+    });
     assert!(!host.exists("/etc/chef"));
 }
 
@@ -105,9 +108,12 @@ fn a_licence_id_reaches_the_download_and_no_output_and_its_lack_is_explained() {
     let (lab, host) = Lab::with_host();
     let script = host.sh(&format!("curl -s {}", chef::installer().url("/")))
         + "echo \"fetching ?license_id=$CHEF_LICENSE_KEY\"\n";
-    let mirror = Web::new(move |request| match request.target.ends_with("?license_id=MARKER-1") {
-        true => ok(script.clone()),
-        false => ok("<html>Licence required</html>"),
+    let mirror = Web::new(move |request| {
+        if request.target.ends_with("?license_id=MARKER-1") {
+            ok(script.clone())
+        } else {
+            ok("<html>Licence required</html>")
+        }
     });
     let url = format!("installer_url = \"{}\"\n", mirror.url("/install.sh"));
     apply(&lab, &url).fails().says("set license_id");

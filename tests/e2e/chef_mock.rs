@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 
 use crate::lab::web::{Request, Response, Web, ok};
-use crate::lab::{Host, Lab};
+use crate::lab::{Host, Lab, check_each};
 
 /// Records by path, each with its creator. `admin` may do anything; `user` is an ordinary one.
 #[derive(Default)]
@@ -179,29 +179,32 @@ fn a_server_error_says_what_to_do_and_is_never_read_as_absence() {
     let raw = |status: &str, header: &str, body: &str| {
         format!("HTTP/1.1 {status}\r\n{header}Content-Length: {}\r\n\r\n{body}", body.len())
     };
-    for (reply, advice) in [
-        (
-            raw("401 No", "Date: Wed, 01 Jan 2020 00:00:00 GMT\r\n", r#"{"error":["Failed"]}"#),
-            "clock and the server's are",
-        ),
-        (
-            raw("401 No", "", r#"{"error":"Invalid signature"}"#),
-            "Check user_name and user_key. It says: Invalid signature",
-        ),
-        (raw("403 No", "", "{}"), "admin has no permission"),
-        (raw("200 OK", "", "<html>Welcome</html>"), "The reply is not JSON"),
-        (raw("200 OK", "", ""), "The reply is empty"),
-        (raw("404 No", "", "<html>nginx</html>"), "Check server_url"),
-        (
-            raw("301 Moved", "Location: https://elsewhere.lab.invalid/\r\n", ""),
-            "It points to https://elsewhere.lab.invalid/",
-        ),
-        (raw("503 Busy", "Connection: close\r\n", ""), "It failed 5 times in a row"),
-    ] {
-        let server = Web::new(move |_| Response::Raw(reply.clone().into()));
-        lab.chef(&lab.login("root"), &as_user(&server, "admin", "run_list = []")).fails().says(advice);
-        assert!(server.requests().iter().all(|request| request.method == "GET"));
-    }
+    check_each(
+        [
+            (
+                raw("401 No", "Date: Wed, 01 Jan 2020 00:00:00 GMT\r\n", r#"{"error":["Failed"]}"#),
+                "clock and the server's are",
+            ),
+            (
+                raw("401 No", "", r#"{"error":"Invalid signature"}"#),
+                "Check user_name and user_key. It says: Invalid signature",
+            ),
+            (raw("403 No", "", "{}"), "admin has no permission"),
+            (raw("200 OK", "", "<html>Welcome</html>"), "The reply is not JSON"),
+            (raw("200 OK", "", ""), "The reply is empty"),
+            (raw("404 No", "", "<html>nginx</html>"), "Check server_url"),
+            (
+                raw("301 Moved", "Location: https://elsewhere.lab.invalid/\r\n", ""),
+                "It points to https://elsewhere.lab.invalid/",
+            ),
+            (raw("503 Busy", "Connection: close\r\n", ""), "It failed 5 times in a row"),
+        ],
+        |(reply, advice)| {
+            let server = Web::new(move |_| Response::Raw(reply.clone().into()));
+            lab.chef(&lab.login("root"), &as_user(&server, "admin", "run_list = []")).fails().says(advice);
+            assert!(server.requests().iter().all(|request| request.method == "GET"));
+        },
+    );
     assert!(!host.exists("/etc/chef"));
 }
 

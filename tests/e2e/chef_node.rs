@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::files::AWKWARD;
 use crate::lab::web::{Response, Web, ok};
-use crate::lab::{Lab, chef, hcl, wait_until};
+use crate::lab::{Lab, check_each, chef, hcl, wait_until};
 
 pub const NODE: &str = r#"
     node_name  = "web-1"
@@ -38,9 +38,9 @@ fn users_text_stays_text_in_ruby_json_shell_and_the_logs_name() {
     lab.chef(&lab.login("deploy"), &arguments).succeeds();
 
     let settings = host.chef_settings("/etc/chef/client.rb");
-    for name in ["node_name", "validation_client_name", "http_proxy"] {
+    check_each(["node_name", "validation_client_name", "http_proxy"], |name| {
         assert_eq!(settings[name], AWKWARD, "{name}");
-    }
+    });
     assert_eq!(settings["chef_server_url"], "https://chef.lab.invalid/#{x}'");
     assert_eq!(settings["ENV"]["NO_PROXY"], format!("{AWKWARD},b"));
     assert_eq!(settings["ssl_verify_mode"], ":verify_none");
@@ -98,11 +98,11 @@ fn on_a_terminal_the_client_is_kept_from_asking_about_its_licence() {
         pty          = true
         chef_license = "accept"
     "#;
-    for (more, value) in [("", ""), ("pty = true", "not-accepted"), (accepted, "accept")] {
+    check_each([("", ""), ("pty = true", "not-accepted"), (accepted, "accept")], |(more, value)| {
         lab.chef(&lab.login("root"), &format!("{NODE}{VALIDATOR}{more}"))
             .succeeds()
             .says(&format!("licence: {value}."));
-    }
+    });
 }
 
 #[test]
@@ -117,9 +117,9 @@ fn installing_is_skipped_only_for_the_wanted_version() {
     };
     apply("skip_install = true").fails().says("There is no chef-client on the host");
     apply(r#"version = "18.4.2""#).succeeds();
-    for present in ["", r#"version = "18""#, r#"version = "18.4.2-1""#, r#"version = "latest""#] {
+    check_each(["", r#"version = "18""#, r#"version = "18.4.2-1""#, r#"version = "latest""#], |present| {
         apply(present).succeeds().says("Install chef-client: not needed");
-    }
+    });
     let newer = r#"
         version = "18.4.20"
         channel = "current"
@@ -168,13 +168,13 @@ fn proxies_reach_the_download_the_installer_and_the_client_through_sudo() {
         .says("user:[masked]@")
         .never_says("ssw0rd");
     assert_eq!(proxy.requests()[0].target, "http://mirror.lab.invalid/install.sh");
-    for record in ["/srv/install-environment", "/srv/chef/1/environment"] {
+    check_each(["/srv/install-environment", "/srv/chef/1/environment"], |record| {
         let environment = host.read(record);
         assert!(
             environment.contains(&format!("HTTPS_PROXY={address}"))
                 && environment.contains("no_proxy=a.lab.invalid,b.lab.invalid")
         );
-    }
+    });
     assert_eq!(host.chef_settings("/etc/chef/client.rb")["https_proxy"], address);
 
     host.sh("rm -r /opt/chef");

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::chef::{CLIENT, GOIARDI_PORT};
-use crate::lab::{Lab, Tool};
+use crate::lab::{Lab, Tool, check_each};
 use crate::outcomes::{DROP_SESSION, HOLD, reboot, release};
 
 #[test]
@@ -24,9 +24,9 @@ fn a_green_apply_means_a_converged_node() {
     apply("37 1", "").succeeds().says("Warning: A reboot of the node is pending");
     apply("213 213 213 213 0", "").fails().says("exit code 213 after 4 runs").says("has not converged");
     assert_eq!(host.chef_runs(), 4);
-    for code in ["35", "213"] {
+    check_each(["35", "213"], |code| {
         apply(code, "max_retries = 0").succeeds().says("Warning: The node has not converged");
-    }
+    });
     apply("1 37 0", "retry_on_exit_code = [1, 37]").succeeds().never_says("Warning");
     apply("172", "").fails().says("set chef_license");
     assert!(!host.read("/srv/chef/1/environment").contains("CHEF_LICENSE"));
@@ -219,7 +219,7 @@ fn the_same_block_configures_a_node_as_the_removed_provisioner_did() {
         secret_key   = ""
     "#;
 
-    for (number, arguments) in [everything, policy, unused_policy].into_iter().enumerate() {
+    check_each([everything, policy, unused_policy].into_iter().enumerate(), |(number, arguments)| {
         let block = format!(
             r#"
                 node_name               = "n{number}"
@@ -249,5 +249,5 @@ fn the_same_block_configures_a_node_as_the_removed_provisioner_did() {
             (settings, host.json("/etc/chef/first-boot.json"), host.chef_arguments(1), files)
         });
         assert_eq!(ours, theirs);
-    }
+    });
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::lab::chef::{GOIARDI_PORT, registration};
 use crate::lab::web::{Response, Web};
-use crate::lab::{Host, Lab, SSH_PORT};
+use crate::lab::{Host, Lab, SSH_PORT, check_each};
 use crate::outcomes::{DROP_SESSION, HOLD, release};
 use crate::secrets::watch;
 
@@ -358,11 +358,11 @@ fn an_empty_reply_from_a_wrong_path_is_not_success() {
     let (lab, _host, _server) = setting();
     let wrong = registration("web-1")
         .replace(&format!("{GOIARDI_PORT}"), &format!("{GOIARDI_PORT}/organizations/acme"));
-    for action in ["bootstrap", "deregister"] {
+    check_each(["bootstrap", "deregister"], |action| {
         lab.chef(&lab.login("root"), &format!("{wrong}action = \"{action}\""))
             .fails()
             .says("Check server_url");
-    }
+    });
 }
 
 #[test]

@@ -4,8 +4,8 @@ use std::process::Command;
 
 use serde_json::Value;
 
+use crate::lab::{Host, Lab, Outcome, Tool, check_each, run, tool, wait_until};
 use crate::lab::TFBOOT;
-use crate::lab::{Host, Lab, Outcome, Tool, run, tool, wait_until};
 use crate::workspace::BOTH;
 
 /// A lab where nothing is installed, and the tool is found on the `PATH`.
@@ -46,7 +46,7 @@ fn configure_fleet(lab: &Lab, count: usize) {
 
 #[test]
 fn in_a_pipe_it_plans_refuses_to_guess_applies_and_destroys() {
-    for which in BOTH {
+    check_each(BOTH, |which| {
         let (lab, host) = setting(which);
         lab.write("variables.tf", "variable \"word\" {}");
         lab.configure_one(
@@ -73,7 +73,7 @@ fn in_a_pipe_it_plans_refuses_to_guess_applies_and_destroys() {
         tfboot(&lab, "destroy --auto-approve -- -var=word=one").succeeds().says("1 to destroy");
         assert!(!lab.read("terraform.tfstate").contains("terraform_data"));
         assert_eq!(lab.path(".terraform/plugins/linux_amd64").read_dir().unwrap().count(), 0);
-    }
+    });
 }
 
 #[test]
@@ -86,12 +86,12 @@ fn json_has_one_event_a_line_and_the_exit_status_tells_interruption_from_failure
         .lines()
         .map(|line| serde_json::from_str(line).unwrap())
         .collect();
-    for (field, value) in [("line", "hello"), ("type", "diagnostic"), ("type", "planned_change")] {
+    check_each([("line", "hello"), ("type", "diagnostic"), ("type", "planned_change")], |(field, value)| {
         assert_eq!(
             events.iter().find(|event| event[field] == value).unwrap()["resource"],
             "terraform_data.it"
         );
-    }
+    });
     assert_eq!(output.status.code(), Some(1));
 
     lab.configure_one("bootstrap", &lab.login("root"), r#"inline = ["trap '' TERM", "sleep 600"]"#);
@@ -115,7 +115,7 @@ fn json_has_one_event_a_line_and_the_exit_status_tells_interruption_from_failure
 
 #[test]
 fn a_quoted_or_encoded_secret_is_masked_and_modules_get_their_variables() {
-    for (which, constant) in [(Tool::OpenTofu, ""), (Tool::Terraform, "const = true")] {
+    check_each([(Tool::OpenTofu, ""), (Tool::Terraform, "const = true")], |(which, constant)| {
         let (mut lab, _host) = setting(which);
         lab.set_variable("TF_VAR_secret", r#"a"b\c${d}<&MARKER"#);
         lab.write("child/main.tf", "");
@@ -127,16 +127,16 @@ fn a_quoted_or_encoded_secret_is_masked_and_modules_get_their_variables() {
             .says("[masked]")
             .never_says("MARKER");
         tfboot(&lab, "inventory --planned -- -var from=./child").succeeds().says("terraform_data.it");
-    }
+    });
 }
 
 #[test]
 fn arguments_that_move_a_file_are_refused() {
     let (lab, _host) = setting(Tool::OpenTofu);
     lab.configure("");
-    for arguments in ["plan -- -out=mine", "inventory -- -state other"] {
+    check_each(["plan -- -out=mine", "inventory -- -state other"], |arguments| {
         tfboot(&lab, arguments).fails().says("cannot be passed on");
-    }
+    });
 }
 
 #[test]

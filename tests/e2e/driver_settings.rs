@@ -6,9 +6,9 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use crate::driver::{setting, tfboot};
-use crate::lab::TFBOOT;
 use crate::lab::web::{Response, Web};
-use crate::lab::{Daemon, Lab, Tool, wait_until};
+use crate::lab::{Daemon, Lab, Tool, check_each, wait_until};
+use crate::lab::TFBOOT;
 use crate::workspace::BOTH;
 
 fn configure_counted(lab: &Lab) {
@@ -23,7 +23,7 @@ fn instances(lab: &Lab) -> usize {
 
 #[test]
 fn a_variables_file_that_is_a_pipe_reaches_every_run() {
-    for which in BOTH {
+    check_each(BOTH, |which| {
         let (lab, _host) = setting(which);
         configure_counted(&lab);
         for command in ["$0 $1 -var-file=<(cat three.tfvars)", "$0 $1 -var-file /dev/stdin <three.tfvars"] {
@@ -32,12 +32,12 @@ fn a_variables_file_that_is_a_pipe_reaches_every_run() {
             assert_eq!(instances(&lab), 3, "{command}");
         }
         assert_eq!(lab.temp().read_dir().unwrap().count(), 0);
-    }
+    });
 }
 
 #[test]
 fn arguments_in_the_environment_shape_the_plan() {
-    for which in BOTH {
+    check_each(BOTH, |which| {
         let (mut lab, _host) = setting(which);
         configure_counted(&lab);
         lab.set_variable("TF_CLI_ARGS", "-input=false -no-color -lock-timeout=5m");
@@ -48,12 +48,12 @@ fn arguments_in_the_environment_shape_the_plan() {
         assert_eq!(instances(&lab), 3);
         tfboot(&lab, "destroy --auto-approve").succeeds();
         assert_eq!(instances(&lab), 2);
-    }
+    });
 }
 
 #[test]
 fn the_plugins_are_found_beside_a_provider_mirror() {
-    for which in BOTH {
+    check_each(BOTH, |which| {
         let (lab, _host) = setting(which);
         lab.write("mirror/empty", "");
         lab.configure_one("bootstrap", &lab.login("root"), "");
@@ -63,12 +63,12 @@ fn the_plugins_are_found_beside_a_provider_mirror() {
             let folders: Vec<String> = serde_json::from_str(&lab.read(".terraform/plugin_path")).unwrap();
             assert_eq!(folders, ["mirror", ".terraform/plugins/linux_amd64"]);
         }
-    }
+    });
 }
 
 #[test]
 fn a_state_that_terraform_can_write_nowhere_is_kept() {
-    for which in BOTH {
+    check_each(BOTH, |which| {
         let (lab, _host) = setting(which);
         let backend =
             Web::new(|request| Response::Status(if request.method == "GET" { 404 } else { 403 }, Vec::new()));
@@ -80,7 +80,7 @@ fn a_state_that_terraform_can_write_nowhere_is_kept() {
         let path = outcome.fails().output.split("The only copy is ").nth(1).unwrap().lines().next().unwrap();
         let state: serde_json::Value = serde_json::from_str(&lab.read(path)).unwrap();
         assert_eq!(state["resources"][0]["instances"][0]["attributes"]["input"]["value"], "precious");
-    }
+    });
 }
 
 #[test]

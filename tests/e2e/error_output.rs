@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 
 use crate::driver::{setting, tfboot};
-use crate::lab::{Lab, Outcome, Tool, hcl};
+use crate::lab::{Lab, Outcome, Tool, check_each, hcl};
 
 const NO_PACKAGE: &str = r#"
     environment = { PKG = "postgresql-16" }
@@ -33,7 +33,7 @@ fn no_sensitive_password_shows_in_an_error() {
         "#
     );
     lab.write("variables.tf", variable);
-    for mode in ["null", "\"masked\""] {
+    check_each(["null", "\"masked\""], |mode| {
         let body = format!(
             r#"
                 count = 100
@@ -53,7 +53,7 @@ fn no_sensitive_password_shows_in_an_error() {
         let shows =
             |password: &&String| (0..=10).any(|start| outcome.output.contains(&password[start..start + 6]));
         assert_eq!(passwords.iter().filter(shows).count(), 0);
-    }
+    });
 }
 
 #[test]
@@ -73,10 +73,10 @@ fn by_default_the_error_quotes_nothing_and_names_a_private_file_with_the_last_20
 #[test]
 fn masked_output_names_the_argument_and_full_output_shows_it() {
     let (lab, _host) = Lab::with_host();
-    for (mode, shown) in [("masked", "[environment.PKG]"), ("full", "postgresql-16")] {
+    check_each([("masked", "[environment.PKG]"), ("full", "postgresql-16")], |(mode, shown)| {
         let outcome = lab.bootstrap(&lab.login("root"), &format!("{NO_PACKAGE}error_output = \"{mode}\""));
         assert!(error(&outcome).contains(&format!("Unable to locate package {shown}")), "{}", outcome.output);
-    }
+    });
 }
 
 #[test]

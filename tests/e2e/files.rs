@@ -3,7 +3,7 @@
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::lab::{Lab, Relay, Rules, SSH_PORT, hcl, noise, numbered_lines, wait_until};
+use crate::lab::{Lab, Relay, Rules, SSH_PORT, check_each, hcl, noise, numbered_lines, wait_until};
 
 pub const AWKWARD: &str =
     "a'b\"c\\d $(touch /srv/ran) `id` #{1+1} ${x} %s {{y}} <&> é日本\n\t-x * ~ !\r\nend\\";
@@ -69,9 +69,9 @@ fn names_content_and_variables_come_through_exactly() {
     ];
     lab.bootstrap(&lab.login("root"), &arguments.concat()).succeeds();
 
-    for path in [&format!("/srv/{name}/{name}"), "/srv/variable", "/srv/unquoted"] {
+    check_each([&format!("/srv/{name}/{name}"), "/srv/variable", "/srv/unquoted"], |path| {
         assert_eq!(host.read(path), AWKWARD, "{path}");
-    }
+    });
     let rendered =
         format!("{AWKWARD}|123456789012345678901234567890|[18446744073709551617,0.1,null,true,\"7\"]");
     assert_eq!(host.read("/srv/rendered"), rendered);
@@ -114,18 +114,21 @@ fn a_replaced_file_keeps_the_access_that_is_not_given() {
     "#;
     lab.bootstrap(&lab.login("deploy"), arguments).succeeds();
     assert_eq!(host.read("/srv/kept"), "new");
-    for (path, access) in [
-        ("/srv/kept", "660 5003:0"),
-        ("/srv/remoded", "4750 5003:0"),
-        ("/srv/secret", "600 5003:0"),
-        ("/srv/bin/run", "755 5002:5002"),
-        ("/srv/bin/link", "755 5002:5002"),
-        ("/srv/bin", "755 5002:5002"),
-        ("/srv", "755 0:0"),
-        ("/srv/into/run", "755 0:0"),
-    ] {
-        assert_eq!(host.access(path), access, "{path}");
-    }
+    check_each(
+        [
+            ("/srv/kept", "660 5003:0"),
+            ("/srv/remoded", "4750 5003:0"),
+            ("/srv/secret", "600 5003:0"),
+            ("/srv/bin/run", "755 5002:5002"),
+            ("/srv/bin/link", "755 5002:5002"),
+            ("/srv/bin", "755 5002:5002"),
+            ("/srv", "755 0:0"),
+            ("/srv/into/run", "755 0:0"),
+        ],
+        |(path, access)| {
+            assert_eq!(host.access(path), access, "{path}");
+        },
+    );
 }
 
 #[test]
@@ -165,31 +168,34 @@ fn a_file_that_cannot_be_placed_fails_with_the_cause_and_leaves_the_old_one() {
     let (lab, host) = Lab::with_host();
     host.sh("mkdir /srv/small; mount -t tmpfs -o size=64k small /srv/small; echo old >/srv/small/file");
     lab.write("large", noise(200_000, 2));
-    for (user, arguments, cause) in [
-        ("root", "source = \"large\"\ndestination = \"/srv/small/file\"", "No space left"),
-        (
-            "root",
-            "content = \"x\"\ndestination = \"/srv/small/file\"\nowner = \"nobody-here\"",
-            "nobody-here",
-        ),
-        (
-            "root",
-            "content = \"x\"\ndestination = \"/srv/small\"",
-            "/srv/small exists and is not a regular file",
-        ),
-        (
-            "root",
-            "content = \"x\"\ndestination = \"/dev/null\"",
-            "/dev/null exists and is not a regular file",
-        ),
-        ("plain", "content = \"x\"\ndestination = \"/etc/new\"", "Permission denied"),
-    ] {
-        lab.bootstrap(&lab.login(user), &file(arguments))
-            .fails()
-            .says(r#""Upload 1 file" failed"#)
-            .says(cause);
-        assert_eq!((host.read("/srv/small/file"), host.leftovers()), ("old\n".into(), String::new()));
-    }
+    check_each(
+        [
+            ("root", "source = \"large\"\ndestination = \"/srv/small/file\"", "No space left"),
+            (
+                "root",
+                "content = \"x\"\ndestination = \"/srv/small/file\"\nowner = \"nobody-here\"",
+                "nobody-here",
+            ),
+            (
+                "root",
+                "content = \"x\"\ndestination = \"/srv/small\"",
+                "/srv/small exists and is not a regular file",
+            ),
+            (
+                "root",
+                "content = \"x\"\ndestination = \"/dev/null\"",
+                "/dev/null exists and is not a regular file",
+            ),
+            ("plain", "content = \"x\"\ndestination = \"/etc/new\"", "Permission denied"),
+        ],
+        |(user, arguments, cause)| {
+            lab.bootstrap(&lab.login(user), &file(arguments))
+                .fails()
+                .says(r#""Upload 1 file" failed"#)
+                .says(cause);
+            assert_eq!((host.read("/srv/small/file"), host.leftovers()), ("old\n".into(), String::new()));
+        },
+    );
 }
 
 #[test]
@@ -221,7 +227,9 @@ fn data_behind_a_skipped_install_step_is_still_right() {
 fn data_behind_a_skipped_wait_for_cloud_init_is_still_right() {
     let (lab, host) = Lab::with_host();
     // They use up the room for text inside the script, to the last byte.
-    (0..128).for_each(|number| lab.write(format!("texts/{number}"), "x".repeat(64 << 10)));
+    for number in 0..128 {
+        lab.write(format!("texts/{number}"), "x".repeat(64 << 10));
+    }
     let arguments = r#"
         file {
           source      = "texts"
@@ -262,13 +270,13 @@ fn a_large_file_takes_as_many_channels_as_the_server_allows() {
     let lab = Lab::new();
     let (host, bytes) = (lab.host(), noise(20_000_001, 7));
     lab.write("large", &bytes);
-    for (port, sessions) in [(2201, 9), (2202, 3), (2203, 1)] {
+    check_each([(2201, 9), (2202, 3), (2203, 1)], |(port, sessions)| {
         host.start_sshd(port, &format!("MaxSessions {sessions}"));
         let arguments = file(&format!("source = \"large\"\ndestination = \"/srv/{port}\"")) + "sudo = true";
         lab.bootstrap(&lab.login_at("deploy", port), &arguments).succeeds();
         assert!(host.bytes(&format!("/srv/{port}")) == bytes);
         assert_eq!(host.log(port).matches("Starting session").count(), sessions);
-    }
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Knowing that a server is the host that was meant.
 
-use crate::lab::{Host, Lab, SSH_PORT, hcl};
+use crate::lab::{Host, Lab, SSH_PORT, check_each, hcl};
 
 fn fingerprint(host: &Host, path: &str) -> String {
     host.sh(&format!("ssh-keygen -lf {path}")).split(' ').nth(1).unwrap().to_owned()
@@ -28,13 +28,10 @@ fn each_of_a_hosts_keys_can_be_pinned_and_a_wrong_pin_sends_no_credentials() {
     host.stop(SSH_PORT);
     host.start_sshd(SSH_PORT, "HostKey /etc/ssh/key\nHostKey /etc/ssh/rsa\nHostKey /etc/ssh/ecdsa\nHostCertificate /etc/ssh/key-cert.pub");
     let scanned = lab.openssh("ssh-keyscan", &["-p", &SSH_PORT.to_string(), "127.0.0.1"]);
-    for key in ["key", "rsa", "ecdsa"]
-        .map(|name| host.read(&format!("/etc/ssh/{name}.pub")))
-        .into_iter()
-        .chain([scanned])
-    {
+    let keys = ["key", "rsa", "ecdsa"].map(|name| host.read(&format!("/etc/ssh/{name}.pub")));
+    check_each(keys.into_iter().chain([scanned]), |key| {
         lab.bootstrap(&pinned(&lab, &key), "").succeeds().never_says("not verified");
-    }
+    });
 }
 
 #[test]
@@ -42,21 +39,24 @@ fn a_pinned_authority_vouches_only_for_a_sound_certificate() {
     let lab = Lab::new();
     let host = lab.host();
     host.sh("ssh-keygen -q -N '' -t rsa -b 2048 -f /etc/ssh/ca");
-    for (options, complaint) in [
-        ("-h -n 127.0.0.1", None),
-        ("-h -n other.lab.invalid", Some("is for other.lab.invalid, not 127.0.0.1")),
-        ("-h -n 127.0.0.1 -V 20200101:20200102", Some("has expired")),
-        ("-h -n 127.0.0.1 -O critical:x@lab.invalid", Some("not a plain host certificate")),
-    ] {
-        host.sh(&format!("cd /etc/ssh; ssh-keygen -q -s ca -I lab {options} key.pub"));
-        host.start_sshd(SSH_PORT, "HostCertificate /etc/ssh/key-cert.pub");
-        let outcome = lab.bootstrap(&pinned(&lab, &host.read("/etc/ssh/ca.pub")), "");
-        match complaint {
-            None => outcome.succeeds(),
-            Some(complaint) => outcome.fails().says(complaint),
-        };
-        host.stop(SSH_PORT);
-    }
+    check_each(
+        [
+            ("-h -n 127.0.0.1", None),
+            ("-h -n other.lab.invalid", Some("is for other.lab.invalid, not 127.0.0.1")),
+            ("-h -n 127.0.0.1 -V 20200101:20200102", Some("has expired")),
+            ("-h -n 127.0.0.1 -O critical:x@lab.invalid", Some("not a plain host certificate")),
+        ],
+        |(options, complaint)| {
+            host.sh(&format!("cd /etc/ssh; ssh-keygen -q -s ca -I lab {options} key.pub"));
+            host.start_sshd(SSH_PORT, "HostCertificate /etc/ssh/key-cert.pub");
+            let outcome = lab.bootstrap(&pinned(&lab, &host.read("/etc/ssh/ca.pub")), "");
+            host.stop(SSH_PORT);
+            match complaint {
+                None => outcome.succeeds(),
+                Some(complaint) => outcome.fails().says(complaint),
+            };
+        },
+    );
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! `inline` on Unix: the failures that `sh -e` lets through, syntax errors, and the scratch folder.
 
 use crate::lab::web::{Web, ok};
-use crate::lab::{Lab, Outcome, hcl};
+use crate::lab::{Lab, Outcome, check_each, hcl};
 
 fn inline(entries: &[&str]) -> String {
     format!("inline = [{}]\n", entries.iter().map(|entry| hcl(entry)).collect::<Vec<_>>().join(", "))
@@ -117,7 +117,7 @@ fn what_only_the_hosts_shell_refuses_is_found_before_any_step() {
           expect_reboot = true
         }
     "#;
-    for second in ["list=(a b)", "[[ -f x ]] && echo 'open"] {
+    check_each(["list=(a b)", "[[ -f x ]] && echo 'open"], |second| {
         lab.bootstrap(
             &lab.login("root"),
             &format!("{earlier}{}", inline(&["touch /srv/ran", second, "true"])),
@@ -125,7 +125,7 @@ fn what_only_the_hosts_shell_refuses_is_found_before_any_step() {
         .fails()
         .says(r#""Run inline commands" has a syntax error"#)
         .says("cannot read it from inline entry 2 on");
-    }
+    });
     assert_eq!(host.sh("ls /srv"), "");
 }
 
@@ -141,12 +141,12 @@ fn valid_shell_that_the_parser_cannot_read_runs_under_e_with_a_notice() {
 fn the_checks_hold_after_the_temp_folder_is_cleared_or_filled() {
     let (lab, host) = Lab::with_host();
     host.sh("mount -t tmpfs -o size=1m tmp /tmp");
-    for first in ["rm -rf /tmp/*", "cat /dev/zero >$TFBOOT_SCRATCH/fill || true"] {
+    check_each(["rm -rf /tmp/*", "cat /dev/zero >$TFBOOT_SCRATCH/fill || true"], |first| {
         apply(&lab, &[first, "yes | head -1", "false | cat", "echo never"])
             .fails()
             .says("inline entry 3")
             .never_says("never");
-    }
+    });
     assert_eq!(host.leftovers(), "");
 }
 

@@ -2,7 +2,7 @@
 
 use tfboot::workspace::inventory::Inventory;
 
-use crate::lab::Lab;
+use crate::lab::{Lab, check_each};
 use crate::lab::TFBOOT;
 use crate::workspace::{BOTH, Driven};
 
@@ -37,7 +37,7 @@ fn a_plan_and_a_state_attach_alike_through_modules_counts_and_diamonds() {
             .replace('M', r#"module.child["a"]"#),
         "M.google_compute_instance.vm < M.terraform_data.step < M.coder_agent.main".replace('M', odd),
     ];
-    for tool in BOTH {
+    check_each(BOTH, |tool| {
         let mut lab = Lab::new();
         lab.tool = tool;
         let provider = lab.provider();
@@ -72,16 +72,28 @@ fn a_plan_and_a_state_attach_alike_through_modules_counts_and_diamonds() {
         assert!(!format!("{inventory:?}").contains("token-"));
 
         lab.set_variable("TF_REATTACH_PROVIDERS", &provider);
-        for (flags, line) in [
-            (
-                "",
-                "azurerm_linux_virtual_machine.left id-left terraform_data.diamond coder_agent.main linux amd64",
-            ),
-            ("--json --planned", r#""instance_id":"given""#),
-        ] {
-            let mut command = lab.command(TFBOOT);
-            command.arg("inventory").arg("--terraform").arg(tool.program()).args(flags.split_whitespace());
-            lab.start(&mut command).finish().succeeds().says(line).never_says("token-").never_says("MARKER");
-        }
-    }
+        check_each(
+            [
+                (
+                    "",
+                    "azurerm_linux_virtual_machine.left id-left terraform_data.diamond coder_agent.main linux amd64",
+                ),
+                ("--json --planned", r#""instance_id":"given""#),
+            ],
+            |(flags, line)| {
+                let mut command = lab.command(TFBOOT);
+                command
+                    .arg("inventory")
+                    .arg("--terraform")
+                    .arg(tool.program())
+                    .args(flags.split_whitespace());
+                lab.start(&mut command)
+                    .finish()
+                    .succeeds()
+                    .says(line)
+                    .never_says("token-")
+                    .never_says("MARKER");
+            },
+        );
+    });
 }

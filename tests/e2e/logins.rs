@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use crate::lab::{Daemon, Host, Lab, SSH_PORT, hcl, tool, wait_until};
+use crate::lab::{Daemon, Host, Lab, SSH_PORT, check_each, hcl, tool, wait_until};
 
 fn target(user: &str, more: &str) -> String {
     format!(
@@ -97,20 +97,23 @@ fn a_key_that_can_never_work_fails_at_once_without_being_quoted() {
     lab.set_variable("TF_LOG_PROVIDER", "trace");
     lab.openssh("ssh-keygen", &["-q", "-t", "ed25519", "-N", "right", "-f", "locked"]);
     let damaged = "-----BEGIN OPENSSH PRIVATE KEY-----\nMARKERMARKER\n-----END OPENSSH PRIVATE KEY-----\n";
-    for (key, more, complaint) in [
-        (hcl(damaged), "", "is damaged"),
-        ("file(\"id.pub\")".into(), "", "is a public key"),
-        ("\"~/.ssh/id_ed25519\"".into(), "", "looks like a path"),
-        ("file(\"locked\")".into(), "", "is encrypted; set private_key_passphrase"),
-        ("file(\"locked\")".into(), "ssh { private_key_passphrase = \"MARKER\" }", "cannot be decrypted"),
-    ] {
-        let outcome = lab.bootstrap(&target("root", &format!("private_key = {key}")), more);
-        outcome
-            .fails()
-            .says(&format!("connection.private_key: {complaint}"))
-            .never_says("MARKER")
-            .never_says("Connecting");
-    }
+    check_each(
+        [
+            (hcl(damaged), "", "is damaged"),
+            ("file(\"id.pub\")".into(), "", "is a public key"),
+            ("\"~/.ssh/id_ed25519\"".into(), "", "looks like a path"),
+            ("file(\"locked\")".into(), "", "is encrypted; set private_key_passphrase"),
+            ("file(\"locked\")".into(), "ssh { private_key_passphrase = \"MARKER\" }", "cannot be decrypted"),
+        ],
+        |(key, more, complaint)| {
+            let outcome = lab.bootstrap(&target("root", &format!("private_key = {key}")), more);
+            outcome
+                .fails()
+                .says(&format!("connection.private_key: {complaint}"))
+                .never_says("MARKER")
+                .never_says("Connecting");
+        },
+    );
 }
 
 #[test]
@@ -118,17 +121,23 @@ fn passwords_work_by_either_method_and_as_a_second_factor() {
     let lab = Lab::new();
     let host = lab.host();
     host.set_password("plain", "pa ss'word");
-    for (port, settings, key) in [
-        (2201, "", ""),
-        (2202, "PasswordAuthentication no\nKbdInteractiveAuthentication yes", ""),
-        (2203, "AuthenticationMethods publickey,password", "private_key = file(\"id\")"),
-        (2204, "AuthenticationMethods password,publickey", "private_key = file(\"id\")"),
-    ] {
-        host.start_sshd(port, settings);
-        let connection =
-            target("plain", &format!("password = \"pa ss'word\"\n{key}")).replace("2201", &port.to_string());
-        lab.bootstrap(&connection, r#"inline = ["id -un"]"#).succeeds().says("plain").never_says("Waiting");
-    }
+    check_each(
+        [
+            (2201, "", ""),
+            (2202, "PasswordAuthentication no\nKbdInteractiveAuthentication yes", ""),
+            (2203, "AuthenticationMethods publickey,password", "private_key = file(\"id\")"),
+            (2204, "AuthenticationMethods password,publickey", "private_key = file(\"id\")"),
+        ],
+        |(port, settings, key)| {
+            host.start_sshd(port, settings);
+            let connection = target("plain", &format!("password = \"pa ss'word\"\n{key}"))
+                .replace("2201", &port.to_string());
+            lab.bootstrap(&connection, r#"inline = ["id -un"]"#)
+                .succeeds()
+                .says("plain")
+                .never_says("Waiting");
+        },
+    );
     lab.bootstrap(&target("plain", ""), "").fails().says("set private_key or password").never_says("Waiting");
 }
 
@@ -150,11 +159,13 @@ fn rsa_signs_with_sha2_directly_and_through_the_agent() {
 fn the_agents_right_key_is_found_among_more_than_the_server_allows() {
     let (mut lab, host) = Lab::with_host();
     let others: Vec<String> = (0..8).map(|n| format!("other{n}")).collect();
-    others.iter().for_each(|name| drop(lab.key(name, &["-t", "ed25519"])));
-    let _agent = start_agent(&mut lab, &others.iter().map(String::as_str).chain(["id"]).collect::<Vec<_>>());
-    for identity in ["id", "id.pub", "./id"] {
-        lab.bootstrap(&target("root", &format!("agent_identity = \"{identity}\"")), "").succeeds();
+    for name in &others {
+        lab.key(name, &["-t", "ed25519"]);
     }
+    let _agent = start_agent(&mut lab, &others.iter().map(String::as_str).chain(["id"]).collect::<Vec<_>>());
+    check_each(["id", "id.pub", "./id"], |identity| {
+        lab.bootstrap(&target("root", &format!("agent_identity = \"{identity}\"")), "").succeeds();
+    });
     assert!(!host.log(SSH_PORT).contains("Failed publickey"));
     lab.bootstrap(&target("root", ""), "").succeeds().says_once("Waiting");
 }
@@ -214,13 +225,13 @@ fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
             hcl(&certificate)
         )
     };
-    for key in ["id", "rsa"] {
+    check_each(["id", "rsa"], |key| {
         lab.bootstrap(
             &target("root", &format!("{} private_key = file(\"{key}\")", sign(&lab, key, "-1h:+1h"))),
             "",
         )
         .succeeds();
-    }
+    });
     lab.bootstrap(
         &target("root", &(sign(&lab, "id", "20200101Z:20200102Z") + "private_key = file(\"id\")")),
         "",
@@ -232,9 +243,9 @@ fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
         .says("signed for another key");
 
     let _agent = start_agent(&mut lab, &["id", "rsa"]);
-    for key in ["id", "rsa"] {
+    check_each(["id", "rsa"], |key| {
         lab.bootstrap(&target("root", &sign(&lab, key, "always:forever")), "").succeeds();
-    }
+    });
 }
 
 #[test]
@@ -251,9 +262,9 @@ fn old_restricted_and_current_servers_connect() {
         "KexAlgorithms diffie-hellman-group-exchange-sha256\nCiphers aes256-ctr\nMACs hmac-sha2-512",
     );
     host.start_current_sshd(2204, "KexAlgorithms mlkem768x25519-sha256");
-    for port in 2201..=2204 {
+    check_each(2201..=2204, |port| {
         lab.bootstrap(&lab.login_at("root", port), r#"inline = ["true"]"#).succeeds();
-    }
+    });
     lab.bootstrap(&lab.login_at("root", 2202).replace("127.0.0.1", "::1"), "")
         .succeeds()
         .says("root@[::1]:2202");

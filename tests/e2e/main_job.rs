@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use serde_json::json;
 
-use crate::lab::{Lab, Relay, SSH_PORT, Tool, chef};
+use crate::lab::{Lab, Relay, SSH_PORT, Tool, check_each, chef};
 
 pub const WHOLE_JOB: &str = r#"
     sudo = true
@@ -31,7 +31,7 @@ pub const WHOLE_JOB: &str = r#"
 pub const TEMPLATE: &str = "{{name}} on {{json ports}}\n";
 
 fn both_provisioners_work_with(tool: Tool) {
-    for user in ["root", "deploy"] {
+    check_each(["root", "deploy"], |user| {
         let (mut lab, host) = Lab::with_host();
         lab.tool = tool;
         lab.write("app.conf.hbs", TEMPLATE);
@@ -78,9 +78,9 @@ fn both_provisioners_work_with(tool: Tool) {
         );
         assert_eq!(host.read("/srv/chef/1/uid"), "0\n");
         assert_eq!(host.read("/srv/chef/1/etc/validation.pem"), "the validator's key\n");
-        for name in ["client.rb", "first-boot.json", "validation.pem"] {
+        check_each(["client.rb", "first-boot.json", "validation.pem"], |name| {
             assert_eq!(host.access(&format!("/srv/chef/1/etc/{name}")), "600 0:0");
-        }
+        });
         assert_eq!(
             host.json("/etc/chef/first-boot.json"),
             json!({"app": {"ports": [80, 443]}, "run_list": ["role[web]"]})
@@ -95,7 +95,7 @@ fn both_provisioners_work_with(tool: Tool) {
         );
         assert!(!host.exists("/etc/chef/validation.pem"));
         assert_eq!(host.leftovers(), "");
-    }
+    });
 }
 
 #[test]
@@ -115,7 +115,7 @@ fn both_provisioners_work_with_opentofu() {
 
 #[test]
 fn twenty_instances_run_at_once_and_keep_apart() {
-    for tool in Tool::ALL {
+    check_each(Tool::ALL, |tool| {
         let (mut lab, host) = Lab::with_host();
         lab.tool = tool;
         host.install_chef();
@@ -157,7 +157,7 @@ fn twenty_instances_run_at_once_and_keep_apart() {
             assert!(runs.iter().any(|run| run.ends_with(&format!("-E e{index}"))));
         }
         assert_eq!((host.chef_runs(), host.leftovers()), (20, String::new()));
-    }
+    });
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::lab::{Host, Lab, Relay, Rules, Running, SSH_PORT, noise, wait_until};
+use crate::lab::{Host, Lab, Relay, Rules, Running, SSH_PORT, check_each, noise, wait_until};
 
 /// Holds a step until [`release`], by when the plugin knows that the step has begun.
 pub const HOLD: &str = "echo HELD; until [ -e /srv/released ]; do sleep 0.1; done";
@@ -54,20 +54,20 @@ fn inline_is_one_shell_that_stops_at_the_first_failure_and_names_it() {
 #[test]
 fn a_session_that_ends_without_a_status_fails_and_is_not_run_again() {
     let (lab, host) = Lab::with_host();
-    for (ending, complaint) in [
+    check_each([
         (format!("{DROP_SESSION}; sleep 600"), "is unknown"),
         ("kill -KILL $PPID".into(), "is unknown"),
         ("pkill -KILL -f 'read -r lin[e]'; sleep 600".into(), "killed by signal KILL"),
         ("setsid sh -c 'while echo chatter; do sleep 0.1; done' & sleep 0.5; pkill -KILL -o -f 'read -r lin[e]'; sleep 600".into(), "killed by signal KILL"),
         ("kill -KILL $$".into(), "exit code 137"),
-    ] {
+    ], |(ending, complaint)| {
         host.write("/srv/runs", "");
         lab.bootstrap(&lab.login("root"), &format!(r#"inline = ["echo run >>/srv/runs", "{ending}"]"#))
             .fails()
             .says(complaint);
         assert_eq!(host.read("/srv/runs"), "run\n");
         wait_until("the host is clean", || host.leftovers().is_empty() && !host.is_running("sleep 600"));
-    }
+    });
 }
 
 #[test]
@@ -220,17 +220,20 @@ fn an_accepted_code_excuses_neither_skipped_commands_nor_our_own_failure() {
     apply(r##"inline = ["true\nif true; then\n  false\nfi\n", "# the end"]"##).succeeds();
     apply(r##"inline = ["#!/bin/bash", "true", "false | cat", "exit $${PIPESTATUS[0]}"]"##).succeeds();
     apply(r##"inline = ["#!/bin/zsh", "true", "false"]"##).succeeds();
-    for entries in [
-        r#""false", "true""#.to_owned(),
-        r#""false\ntrue""#.into(),
-        r#""true", "false\ntrue""#.into(),
-        r##""#!/bin/bash", "false", "mkdir /srv/d", "cd $_""##.into(),
-        r##""#!/bin/zsh", "false", "true""##.into(),
-        r##""#!/bin/bash", "shopt -s extglob", "echo !(a)", "false", "true""##.into(),
-        format!(r#""false", {}"#, r#""true", "#.repeat(300)),
-    ] {
-        apply(&format!("inline = [{entries}]")).fails().says("the later ones did not run");
-    }
+    check_each(
+        [
+            r#""false", "true""#.to_owned(),
+            r#""false\ntrue""#.into(),
+            r#""true", "false\ntrue""#.into(),
+            r##""#!/bin/bash", "false", "mkdir /srv/d", "cd $_""##.into(),
+            r##""#!/bin/zsh", "false", "true""##.into(),
+            r##""#!/bin/bash", "shopt -s extglob", "echo !(a)", "false", "true""##.into(),
+            format!(r#""false", {}"#, r#""true", "#.repeat(300)),
+        ],
+        |entries| {
+            apply(&format!("inline = [{entries}]")).fails().says("the later ones did not run");
+        },
+    );
     apply(r#"inline = ["rm -rf /tmp/*", "false", "true"]"#).fails().says("the later ones did not run");
     host.sh("mount -t tmpfs -o size=256k tmp /tmp");
     lab.write("long.sh", "true\n".repeat(30_000));
@@ -271,15 +274,18 @@ fn our_own_failure_to_start_a_command_is_never_its_exit_code() {
     let (lab, host) = Lab::with_host();
     lab.write("absent.sh", "#!/usr/bin/env absent\n");
     host.sh("mount -t tmpfs -o size=1m tmp /tmp; ln -sf bash /usr/bin/sh");
-    for arguments in [
-        "environment = { UID = \"1\" }\ninline = [\"true\"]",
-        "install { inline = [\"cat /dev/zero >$TFBOOT_SCRATCH/fill || true\"] }\ninline = [\"true\"]",
-        "script = \"absent.sh\"",
-    ] {
-        lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1, 2, 127]\n{arguments}"))
-            .fails()
-            .never_says("exit code");
-    }
+    check_each(
+        [
+            "environment = { UID = \"1\" }\ninline = [\"true\"]",
+            "install { inline = [\"cat /dev/zero >$TFBOOT_SCRATCH/fill || true\"] }\ninline = [\"true\"]",
+            "script = \"absent.sh\"",
+        ],
+        |arguments| {
+            lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1, 2, 127]\n{arguments}"))
+                .fails()
+                .never_says("exit code");
+        },
+    );
 }
 
 #[test]
@@ -298,10 +304,10 @@ fn a_warning_is_no_failure_under_any_terraform() {
     let (mut lab, host) = Lab::with_host();
     host.install_chef();
     host.write("/srv/exits", "37\n".repeat(3));
-    for tool in crate::lab::Tool::ALL {
+    check_each(crate::lab::Tool::ALL, |tool| {
         lab.tool = tool;
         lab.chef(&lab.login("root"), &format!("{}skip_register = true", crate::chef_node::NODE))
             .succeeds()
             .says_once("Warning: A reboot of the node is pending");
-    }
+    });
 }

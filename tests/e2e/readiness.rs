@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use crate::chef_node::NODE;
-use crate::lab::{Lab, Relay, Rules, SSH_PORT, wait_until};
+use crate::lab::{Lab, Relay, Rules, SSH_PORT, check_each, wait_until};
 
 #[test]
 fn refusals_restarts_and_failed_logins_are_outlasted_and_each_said_once() {
@@ -129,21 +129,22 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
           destination = "/etc/chef/client.rb"
         }
     "#;
-    for (provisioner, arguments) in
-        [("bootstrap", file), ("chef-client", &format!("{NODE} skip_register = true"))]
-    {
-        host.sh("rm -rf /etc/chef /srv/ready; : >/srv/tries");
-        lab.configure_one(provisioner, &lab.login("deploy"), &format!("{arguments}\n{ready}"));
-        let running = lab.start_apply(&[]);
-        wait_until("root has outlasted idle_timeout", || {
-            host.read("/srv/tries").starts_with(&"0\n".repeat(8))
-        });
-        assert!(!host.exists("/etc/chef"));
-        host.write("/srv/ready", "");
-        running.finish().succeeds().says_once("trying").says("Wait for ready_command: done");
-        assert!(host.exists("/etc/chef/client.rb"));
-    }
-    for never in ["absent", "sleep 600", "while sleep 0.1; do echo; done"] {
+    check_each(
+        [("bootstrap", file), ("chef-client", &format!("{NODE} skip_register = true"))],
+        |(provisioner, arguments)| {
+            host.sh("rm -rf /etc/chef /srv/ready; : >/srv/tries");
+            lab.configure_one(provisioner, &lab.login("deploy"), &format!("{arguments}\n{ready}"));
+            let running = lab.start_apply(&[]);
+            wait_until("root has outlasted idle_timeout", || {
+                host.read("/srv/tries").starts_with(&"0\n".repeat(8))
+            });
+            assert!(!host.exists("/etc/chef"));
+            host.write("/srv/ready", "");
+            running.finish().succeeds().says_once("trying").says("Wait for ready_command: done");
+            assert!(host.exists("/etc/chef/client.rb"));
+        },
+    );
+    check_each(["absent", "sleep 600", "while sleep 0.1; do echo; done"], |never| {
         let arguments = format!(
             r#"
                 ready_command = "echo trying; {never}"
@@ -156,7 +157,7 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
             .fails()
             .says("Stopped after ready_timeout (4s)")
             .says("Last output: trying");
-    }
+    });
     wait_until("the host is clean", || !host.is_running("sleep 600") && host.leftovers().is_empty());
     assert!(!host.exists("/srv/ran"));
     let arguments = r#"
@@ -202,12 +203,12 @@ const LOCKED: &str = "echo run >>/srv/runs; echo 'E: Could not get lock /var/lib
 #[test]
 fn an_install_that_fails_after_getting_past_a_lock_runs_once() {
     let (lab, host) = Lab::with_host();
-    for ending in ["false", "echo 'E: Unable to locate package'; exit 100"] {
+    check_each(["false", "echo 'E: Unable to locate package'; exit 100"], |ending| {
         host.write("/srv/runs", "");
         let arguments = format!("ready_timeout = 5\ninstall {{ inline = [\"{LOCKED}\", \"{ending}\"] }}");
         lab.bootstrap(&lab.login("root"), &arguments).fails();
         assert_eq!(host.read("/srv/runs"), "run\n");
-    }
+    });
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! What becomes of a file's owner, links and place when it is created or replaced.
 
-use crate::lab::{Lab, Outcome, noise};
+use crate::lab::{Lab, Outcome, check_each, noise};
 
 fn place(lab: &Lab, user: &str, destination: &str, more: &str) -> Outcome {
     let sudo = user == "deploy";
@@ -24,10 +24,10 @@ fn another_users_link_counts_as_absent() {
         "cd /srv; echo old >victim; chmod 4777 victim; ln -s victim theirs; ln -s /etc folder; ln -s victim second
          ln -s second ours; chown -h plain theirs folder second",
     );
-    for (destination, placed) in [("theirs", "theirs"), ("folder", "folder"), ("ours", "second")] {
+    check_each([("theirs", "theirs"), ("folder", "folder"), ("ours", "second")], |(destination, placed)| {
         place(&lab, "root", &format!("/srv/{destination}"), "").succeeds();
         assert_eq!(host.sh(&format!("stat -c '%F %a' /srv/{placed}")), "regular file 644\n");
-    }
+    });
     assert_eq!(host.read("/srv/victim"), "old\n");
 }
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use crate::chef_node::NODE;
-use crate::lab::{Host, Lab, Outcome, Running, SSH_PORT, wait_until};
+use crate::lab::{Host, Lab, Outcome, Running, SSH_PORT, check_each, wait_until};
 
 /// Everything that exposed one of the `secrets` while a run lasted: command lines, and files that
 /// `plain` could read. Also every file that held one of the `forbidden`, whatever its mode.
@@ -18,9 +18,9 @@ pub fn watch(
     fn scan(path: &Path, is_reachable: bool, found: &mut impl FnMut(&Path, bool, &str)) {
         let Ok(metadata) = path.symlink_metadata() else { return };
         if metadata.is_dir() {
-            let entries = path.read_dir().into_iter().flatten().flatten();
-            entries
-                .for_each(|entry| scan(&entry.path(), is_reachable && metadata.mode() & 0o011 != 0, found));
+            for entry in path.read_dir().into_iter().flatten().flatten() {
+                scan(&entry.path(), is_reachable && metadata.mode() & 0o011 != 0, found);
+            }
         } else if metadata.is_file() {
             found(
                 path,
@@ -169,18 +169,21 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
             }}
         "#
     );
-    for arguments in [
-        r#"inline = ["echo got ${var.token}", "test '${var.phrase}' = x"]"#,
-        r#"install { inline = ["echo got ${var.long}; exit 1"] }"#,
-        in_variable,
-        &in_content,
-        &in_template,
-    ] {
-        lab.bootstrap(&lab.login("root"), &format!("{arguments}\nerror_output = \"masked\""))
-            .fails()
-            .says("Last output: got [")
-            .never_says("MARKER");
-    }
+    check_each(
+        [
+            r#"inline = ["echo got ${var.token}", "test '${var.phrase}' = x"]"#,
+            r#"install { inline = ["echo got ${var.long}; exit 1"] }"#,
+            in_variable,
+            &in_content,
+            &in_template,
+        ],
+        |arguments| {
+            lab.bootstrap(&lab.login("root"), &format!("{arguments}\nerror_output = \"masked\""))
+                .fails()
+                .says("Last output: got [")
+                .never_says("MARKER");
+        },
+    );
 
     host.write_program("/opt/chef/bin/chef-client", "#!/bin/sh\ncat /etc/chef/first-boot.json; exit 1\n");
     let arguments = r#"
@@ -315,12 +318,12 @@ fn a_secret_file_that_is_too_large_to_mask_is_a_warning() {
 fn a_shell_that_a_start_up_file_starts_is_sent_nothing() {
     let (lab, host) = Lab::with_host();
     let arguments = "idle_timeout = 3\nenvironment = { A = \"MARKER\" }\ninline = [\"touch ran\"]";
-    for line in ["tee received | sh; exit", "[ -e received ] || exec script -qI received"] {
+    check_each(["tee received | sh; exit", "[ -e received ] || exec script -qI received"], |line| {
         host.sh("rm -f /home/plain/received");
         host.write("/home/plain/.bashrc", line);
         lab.bootstrap(&lab.login("plain"), arguments).fails().says("did not run our command").says(".bashrc");
         let received = host.read("/home/plain/received");
         assert!(!received.contains("MARKER") && !received.contains("stage"), "{received}");
         assert!(!host.exists("/home/plain/ran"));
-    }
+    });
 }

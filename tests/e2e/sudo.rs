@@ -1,6 +1,6 @@
 //! Real sudo, in its usual configurations.
 
-use crate::lab::{Lab, SSH_PORT, hcl, noise};
+use crate::lab::{Lab, SSH_PORT, check_each, hcl, noise};
 
 const AS_ROOT: &str = r#"
     sudo   = true
@@ -47,9 +47,9 @@ fn a_user_without_sudo_gets_the_reason_and_root_never_needs_it() {
         .says("not in the sudoers file");
     host.sh("rm /usr/bin/sudo; echo toor:x:0:0::/root:/bin/sh >>/etc/passwd; echo 'toor:*:19000::::::' >>/etc/shadow");
     lab.bootstrap(&lab.login("deploy"), AS_ROOT).fails().says("Cannot become root").says("sudo: not found");
-    for user in ["root", "toor"] {
+    check_each(["root", "toor"], |user| {
         lab.bootstrap(&lab.login(user), AS_ROOT).succeeds();
-    }
+    });
 }
 
 #[test]
@@ -58,24 +58,27 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
     host.write("/etc/sudoers.d/tty", "Defaults requiretty\n");
     host.set_password("ops", PASSWORD);
     lab.write("binary", noise(300_000, 1));
-    for (user, more) in [("deploy", String::new()), ("ops", format!("sudo_password = {}", hcl(PASSWORD)))] {
-        let arguments = format!(
-            r#"
-                sudo = true
-                {more}
-                file {{
-                  source      = "binary"
-                  destination = "/srv/{user}"
-                }}
-                inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]
-            "#
-        );
-        assert_eq!(
-            lab.bootstrap(&lab.login(user), &arguments).fails().says("exit code 3").host_lines(),
-            ["0"]
-        );
-        assert!(host.bytes(&format!("/srv/{user}")) == noise(300_000, 1));
-    }
+    check_each(
+        [("deploy", String::new()), ("ops", format!("sudo_password = {}", hcl(PASSWORD)))],
+        |(user, more)| {
+            let arguments = format!(
+                r#"
+                    sudo = true
+                    {more}
+                    file {{
+                      source      = "binary"
+                      destination = "/srv/{user}"
+                    }}
+                    inline = ["test ! -t 0 -a ! -t 1", "id -u", "exit 3"]
+                "#
+            );
+            assert_eq!(
+                lab.bootstrap(&lab.login(user), &arguments).fails().says("exit code 3").host_lines(),
+                ["0"]
+            );
+            assert!(host.bytes(&format!("/srv/{user}")) == noise(300_000, 1));
+        },
+    );
     let hangs = r#"
         sudo        = true
         run_timeout = 5

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crate::chef_node::{NODE, VALIDATOR};
-use crate::lab::{Lab, Relay, SSH_PORT, chef, noise, numbered_lines, wait_until};
+use crate::lab::{Lab, Relay, SSH_PORT, check_each, chef, noise, numbered_lines, wait_until};
 use crate::main_job::{TEMPLATE, WHOLE_JOB};
 
 #[test]
@@ -36,21 +36,24 @@ fn temp_folders_may_be_noexec_read_only_or_small() {
 fn any_login_shell_and_any_sh_will_do() {
     let (lab, host) = Lab::with_host();
     lab.write("app.conf.hbs", TEMPLATE);
-    for (login_shell, sh) in [("tcsh", "dash"), ("fish", "bash"), ("zsh", "busybox"), ("dash", "mksh")] {
-        host.sh(&format!("rm -rf /opt/app /etc/app; sed -i '/^deploy/s|[^:]*$|/usr/bin/{login_shell}|' /etc/passwd; ln -sf {sh} /usr/bin/sh"));
-        let outcome = lab.bootstrap(&lab.login("deploy"), WHOLE_JOB);
-        assert_eq!(
-            outcome.succeeds().host_lines(),
-            ["installing", "web-1 on [80,443]", "0 prod late"],
-            "{login_shell} {sh}"
-        );
-        let hangs = r#"
-            inline      = ["true", "sleep 600"]
-            run_timeout = 5
-        "#;
-        lab.bootstrap(&lab.login("deploy"), hangs).fails().never_says("did not confirm");
-        assert!(!host.is_running("sleep 600"), "{sh}");
-    }
+    check_each(
+        [("tcsh", "dash"), ("fish", "bash"), ("zsh", "busybox"), ("dash", "mksh")],
+        |(login_shell, sh)| {
+            host.sh(&format!("rm -rf /opt/app /etc/app; sed -i '/^deploy/s|[^:]*$|/usr/bin/{login_shell}|' /etc/passwd; ln -sf {sh} /usr/bin/sh"));
+            let outcome = lab.bootstrap(&lab.login("deploy"), WHOLE_JOB);
+            assert_eq!(
+                outcome.succeeds().host_lines(),
+                ["installing", "web-1 on [80,443]", "0 prod late"],
+                "{login_shell} {sh}"
+            );
+            let hangs = r#"
+                inline      = ["true", "sleep 600"]
+                run_timeout = 5
+            "#;
+            lab.bootstrap(&lab.login("deploy"), hangs).fails().never_says("did not confirm");
+            assert!(!host.is_running("sleep 600"), "{sh}");
+        },
+    );
 }
 
 #[test]
@@ -59,7 +62,7 @@ fn a_shells_idle_limit_does_not_end_a_step() {
     let host = lab.host();
     host.sh("ln -sf bash /usr/bin/sh");
     host.start_sshd(SSH_PORT, "SetEnv TMOUT=3");
-    for more in ["", "pty = true"] {
+    check_each(["", "pty = true"], |more| {
         let arguments = format!(
             r#"
                 inline = ["sleep 5"]
@@ -67,7 +70,7 @@ fn a_shells_idle_limit_does_not_end_a_step() {
             "#
         );
         lab.bootstrap(&lab.login("plain"), &arguments).succeeds();
-    }
+    });
 }
 
 #[test]
@@ -160,7 +163,7 @@ fn raw_mode_sends_each_entry_to_a_device_with_no_shell() {
 #[test]
 fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
     let (lab, host) = Lab::with_host();
-    for mark in ["", "\u{feff}"] {
+    check_each(["", "\u{feff}"], |mark| {
         let saved = format!(
             "{mark}#!/bin/bash\r\ncat <<END >/srv/out\r\n{{{{name}}}}\r\nEND\r\necho last >>/srv/out"
         );
@@ -176,19 +179,20 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
               destination = "/srv/rendered"
             }
         "#;
-        for commands in
-            [r#"script = "saved""#, r#"inline = [file("saved")]"#, r#"inline = split("\n", file("saved"))"#]
-        {
-            host.write("/srv/out", "");
-            lab.bootstrap(&lab.login("root"), &format!("{files}\n{commands}")).succeeds();
-            assert_eq!(host.read("/srv/out"), "{{name}}\nlast\n", "{commands}");
-        }
+        check_each(
+            [r#"script = "saved""#, r#"inline = [file("saved")]"#, r#"inline = split("\n", file("saved"))"#],
+            |commands| {
+                host.write("/srv/out", "");
+                lab.bootstrap(&lab.login("root"), &format!("{files}\n{commands}")).succeeds();
+                assert_eq!(host.read("/srv/out"), "{{name}}\nlast\n", "{commands}");
+            },
+        );
         assert_eq!(host.read("/srv/data"), saved);
         assert_eq!(
             host.read("/srv/rendered"),
             "#!/bin/bash\ncat <<END >/srv/out\nx\nEND\necho last >>/srv/out"
         );
-    }
+    });
     lab.write("saved", "#!/bin/sh\r# a comment\recho old Mac >/srv/out\r");
     lab.bootstrap(&lab.login("root"), r#"script = "saved""#).succeeds();
     assert_eq!(host.read("/srv/out"), "old Mac\n");

@@ -1,6 +1,6 @@
 //! What `terraform validate` refuses, so that no machine is created and then tainted.
 
-use crate::lab::{Lab, Outcome, Tool, run};
+use crate::lab::{Lab, Outcome, Tool, check_each, run};
 
 const NODE: &str = "node_name = \"web-1\"\n";
 
@@ -90,12 +90,12 @@ fn what_powershell_could_read_is_not_refused() {
 #[test]
 fn max_retries_with_no_code_to_retry_on_is_a_warning() {
     let mut lab = Lab::new();
-    for tool in Tool::ALL {
+    check_each(Tool::ALL, |tool| {
         lab.tool = tool;
         validate(&lab, "bootstrap", "max_retries = 5\ninline = [\"true\"]")
             .succeeds()
             .says("max_retries: has no effect without retry_on_exit_code");
-    }
+    });
 }
 
 #[test]

@@ -7,7 +7,7 @@ use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::chef::{CLIENT, registration};
 use crate::lab::web::{Response, Web, ok};
 use crate::lab::windows::{WINRM_PORT, winrm_login};
-use crate::lab::{Lab, SSH_PORT, Tool, hcl};
+use crate::lab::{Lab, SSH_PORT, Tool, check_each, hcl};
 use crate::winrm::setting;
 
 const ADMINISTRATORS_ONLY: &str = "/inheritance:r /grant:r *S-1-5-32-544:F *S-1-5-18:F";
@@ -36,7 +36,7 @@ fn installer() -> Web {
 
 #[test]
 fn chef_installs_registers_and_runs_with_terraform_and_opentofu() {
-    for tool in [Tool::Terraform, Tool::OpenTofu] {
+    check_each([Tool::Terraform, Tool::OpenTofu], |tool| {
         let (mut lab, host) = setting(Lab::new(), "");
         lab.tool = tool;
         let (server, installer) = (lab.goiardi(), installer());
@@ -63,9 +63,9 @@ fn chef_installs_registers_and_runs_with_terraform_and_opentofu() {
 
         // Each was still empty when it got its access list.
         let acls = host.read("/srv/acls");
-        for name in ["client.pem", "client.rb", "encrypted_data_bag_secret"] {
+        check_each(["client.pem", "client.rb", "encrypted_data_bag_secret"], |name| {
             assert!(acls.contains(&format!("{name} 0 {ADMINISTRATORS_ONLY}\n")), "{acls}");
-        }
+        });
         assert!(
             acls.contains("chef 0 /inheritance:r")
                 && acls.lines().all(|line| line.contains(" 0 /inheritance:r")),
@@ -75,7 +75,7 @@ fn chef_installs_registers_and_runs_with_terraform_and_opentofu() {
         let acls = host.read("/srv/acls");
         assert!(acls.contains(" /setowner *S-1-5-32-544\n") && acls.contains(" /reset\n"), "{acls}");
         assert_eq!(host.leftovers(), "");
-    }
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@
 use sha2::{Digest, Sha256};
 
 use crate::lab::windows::{WINRM_PORT, winrm_login};
-use crate::lab::{Lab, Outcome, SSH_PORT, hcl, noise};
+use crate::lab::{Lab, Outcome, SSH_PORT, check_each, hcl, noise};
 
 const TEXT: &str = "it's \u{2018}q\u{2019} \"d\" $env:PATH $(1) `n %PATH% & 日本語 é";
 
@@ -75,26 +75,29 @@ impl Contract<'_> {
 
     fn every_kind_of_failure_fails(&self) {
         let native = |code: i32| format!("& (Get-Process -Id $PID).Path -NoProfile -Command 'exit {code}'");
-        for (failing, complaint) in [
-            ("Get-Item absent-item".to_owned(), "exit code 1"),
-            ("throw 'thrown 日本'".into(), "thrown 日本"),
-            (format!("if ($true) {{ {}; 'UNREACHED' }}", native(3)), "exit code 3"),
-            ("exit 3010".into(), "exit code 3010"),
-            ("exit -2147024894".into(), "exit code -2147024894"),
-        ] {
-            let outcome = self.inline(&["'one'\n'two'", &failing, "'UNREACHED'"], "");
-            assert_eq!(
-                outcome
-                    .fails()
-                    .says(complaint)
-                    .says("inline entry 2")
-                    .host_lines()
-                    .iter()
-                    .filter(|line| line.contains("UNREACHED"))
-                    .count(),
-                0
-            );
-        }
+        check_each(
+            [
+                ("Get-Item absent-item".to_owned(), "exit code 1"),
+                ("throw 'thrown 日本'".into(), "thrown 日本"),
+                (format!("if ($true) {{ {}; 'UNREACHED' }}", native(3)), "exit code 3"),
+                ("exit 3010".into(), "exit code 3010"),
+                ("exit -2147024894".into(), "exit code -2147024894"),
+            ],
+            |(failing, complaint)| {
+                let outcome = self.inline(&["'one'\n'two'", &failing, "'UNREACHED'"], "");
+                assert_eq!(
+                    outcome
+                        .fails()
+                        .says(complaint)
+                        .says("inline entry 2")
+                        .host_lines()
+                        .iter()
+                        .filter(|line| line.contains("UNREACHED"))
+                        .count(),
+                    0
+                );
+            },
+        );
         self.inline(&["$host.SetShouldExit(7)"], "").fails().says("exit code 7");
         self.inline(&["'fine'", "if ("], "").fails().says("inline entry 2");
         let handled = [

@@ -1,6 +1,6 @@
 //! The checks that are written into inline PowerShell, run by real PowerShell.
 
-use crate::lab::Lab;
+use crate::lab::{Lab, check_each};
 
 const WRAPPER: &str = concat!(
     include_str!("../../templates/powershell/survey.ps1"),
@@ -33,7 +33,8 @@ fn a_script_stops_at_a_failing_program_and_is_otherwise_unchanged() {
     host.write("/usr/local/bin/console.exe", program(3));
     host.sh("chmod +x /usr/local/bin/windowed /usr/local/bin/console.exe");
 
-    for case in include_str!("../fixtures/windows/inline-cases.txt").split("\n=== ").skip(1) {
+    let cases = include_str!("../fixtures/windows/inline-cases.txt").split("\n=== ").skip(1);
+    check_each(cases, |case| {
         let (expected, script) = case.split_once('\n').unwrap();
         host.write("/srv/case.ps1", script);
         host.sh("cd /srv; rm -f output case.ps1.status
@@ -41,5 +42,5 @@ fn a_script_stops_at_a_failing_program_and_is_otherwise_unchanged() {
         let (status, output) = (host.read("/srv/case.ps1.status"), host.read("/srv/output"));
         let code = status.split(' ').next().unwrap();
         assert_eq!(format!("{code} {}", output.trim().replace('\n', "|")).trim(), expected, "{script}");
-    }
+    });
 }

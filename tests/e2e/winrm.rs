@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crate::lab::web::{Response, Web};
 use crate::lab::windows::{WINDOWS_PASSWORD, WINRM_PORT, winrm_login};
-use crate::lab::{Host, Lab, Relay, Rules, SSH_PORT, Tool, hcl, noise};
+use crate::lab::{Host, Lab, Relay, Rules, SSH_PORT, Tool, check_each, hcl, noise};
 
 const HELLO: &str = r#"inline = ["'hello'"]"#;
 
@@ -30,7 +30,9 @@ fn pywinrm_works_against_the_listener_too() {
 fn few_requests_serve_a_command_a_large_file_and_many_small_ones() {
     let (lab, host) = setting(Lab::alone(), "");
     lab.write("large", noise(1 << 20, 1));
-    (0..200).for_each(|n| lab.write(format!("many/{}/{n}", n % 7), noise(1024, n)));
+    for n in 0..200 {
+        lab.write(format!("many/{}/{n}", n % 7), noise(1024, n));
+    }
     let file = |source: &str| {
         format!(
             r#"
@@ -58,17 +60,20 @@ fn local_and_domain_users_log_in_with_either_name_for_the_protocol() {
     let (mut lab, host) =
         setting(Lab::new(), r#""schemes": ["Basic", "Negotiate"], "allow_unencrypted": true"#);
     lab.tool = Tool::OpenTofu;
-    for (protocol, user) in [
-        ("wsman", r".\Administrator"),
-        ("wsman", r"CORP\deploy"),
-        ("wsman", "Administrator"),
-        ("winrm", "déploy@corp.lab.invalid"),
-    ] {
-        let connection = winrm_login(WINRM_PORT).replace("winrm", protocol)
-            + &format!("insecure = true\nuser = {}", hcl(user));
-        lab.bootstrap(&connection, "").succeeds();
-        assert!(host.winrm_requests(WINRM_PORT).contains(&"login".into()), "NTLM, though Basic is on");
-    }
+    check_each(
+        [
+            ("wsman", r".\Administrator"),
+            ("wsman", r"CORP\deploy"),
+            ("wsman", "Administrator"),
+            ("winrm", "déploy@corp.lab.invalid"),
+        ],
+        |(protocol, user)| {
+            let connection = winrm_login(WINRM_PORT).replace("winrm", protocol)
+                + &format!("insecure = true\nuser = {}", hcl(user));
+            lab.bootstrap(&connection, "").succeeds();
+            assert!(host.winrm_requests(WINRM_PORT).contains(&"login".into()), "NTLM, though Basic is on");
+        },
+    );
 }
 
 #[test]
@@ -103,13 +108,16 @@ fn https_checks_the_certificate_and_binds_the_login_to_it() {
         lab.bootstrap(&(connection + "\ntimeout = 6"), "").fails().says(cause);
     };
 
-    for connection in [
-        named(2286) + r#"cacert = file("tls")"#,
-        named(2286) + "insecure = true",
-        named(2288) + r#"cacert = file("tls")"#,
-    ] {
-        lab.bootstrap(&connection, "").succeeds();
-    }
+    check_each(
+        [
+            named(2286) + r#"cacert = file("tls")"#,
+            named(2286) + "insecure = true",
+            named(2288) + r#"cacert = file("tls")"#,
+        ],
+        |connection| {
+            lab.bootstrap(&connection, "").succeeds();
+        },
+    );
     fails(named(2286), "certificate is not trusted");
     let trusting = r#"
         https  = true
@@ -128,17 +136,17 @@ fn unusual_certificates_work_with_either_version_of_tls() {
     );
     assert!(made.contains("Version: 1"), "{made}");
     lab.write("tls", host.read("/srv/tls"));
-    for (port, version) in [(2286, "TLSv1_2"), (2287, "TLSv1_3")] {
+    check_each([(2286, "TLSv1_2"), (2287, "TLSv1_3")], |(port, version)| {
         host.start_winrm(port, &format!(r#""certificate": "/srv/tls", "tls_version": "{version}""#));
         let https = r"
             https   = true
             timeout = 20
         ";
         let login = winrm_login(port).replace("127.0.0.1", "localhost") + https;
-        for trust in ["insecure = true", r#"cacert = file("tls")"#] {
+        check_each(["insecure = true", r#"cacert = file("tls")"#], |trust| {
             lab.bootstrap(&format!("{login}{trust}"), "").succeeds();
-        }
-    }
+        });
+    });
 
     let serial = "7f".repeat(32);
     host.sh(&format!(

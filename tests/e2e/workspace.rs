@@ -10,7 +10,7 @@ use tfboot::workspace::{
 };
 
 use crate::lab::web::{Response, Web, ok};
-use crate::lab::{Lab, Tool, wait_until};
+use crate::lab::{Lab, Tool, check_each, wait_until};
 
 pub const BOTH: [Tool; 2] = [Tool::Terraform, Tool::OpenTofu];
 
@@ -82,7 +82,7 @@ fn instances(state: &Option<Vec<u8>>) -> Vec<Value> {
 
 #[test]
 fn every_operation_works_and_reports_typed_events() {
-    for tool in BOTH {
+    check_each(BOTH, |tool| {
         let (mut lab, _host) = Lab::with_host();
         lab.tool = tool;
         let provider = lab.provider();
@@ -132,12 +132,12 @@ fn every_operation_works_and_reports_typed_events() {
             workspace.plan(Options { arguments: vec!["-destroy".into()], ..options })
         });
         assert!(!nothing.has_changes);
-    }
+    });
 }
 
 #[test]
 fn a_failed_apply_hands_back_its_state_and_its_masked_diagnostics() {
-    for tool in BOTH {
+    check_each(BOTH, |tool| {
         let mut lab = Lab::new();
         lab.tool = tool;
         let command = "tr '\\\\0' ' ' </proc/$PPID/cmdline >command-line; echo ${var.token} $GIVEN; exit 3";
@@ -164,12 +164,12 @@ fn a_failed_apply_hands_back_its_state_and_its_masked_diagnostics() {
                 && !driven.has_event(|event| format!("{event:?}").contains("MARKER"))
         );
         assert!(lab.read("command-line").contains("apply") && !lab.read("command-line").contains("MARKER"));
-    }
+    });
 }
 
 #[test]
 fn cancelling_interrupts_once_and_keeps_the_tainted_resource_while_others_are_refused() {
-    for tool in BOTH {
+    check_each(BOTH, |tool| {
         let (mut lab, host) = Lab::with_host();
         lab.tool = tool;
         lab.configure_one("bootstrap", &lab.login("root"), r#"inline = ["trap '' TERM", "sleep 600"]"#);
@@ -203,7 +203,7 @@ fn cancelling_interrupts_once_and_keeps_the_tainted_resource_while_others_are_re
             matches!(limited.result, Err(Error::TimedOut { was_killed: false, .. }))
                 && limited.duration >= Duration::from_secs(3)
         );
-    }
+    });
 }
 
 #[test]
@@ -239,34 +239,37 @@ fn a_program_that_ignores_the_interrupt_is_killed_after_the_grace_period() {
 
 #[test]
 fn state_is_handed_in_and_never_overwrites_another_unasked() {
-    for (tool, backend, file) in [
-        (Tool::Terraform, "", "terraform.tfstate"),
-        (Tool::OpenTofu, "backend \"local\" { path = \"kept/state\" }", "kept/state"),
-    ] {
-        let mut lab = Lab::new();
-        lab.tool = tool;
-        lab.configure("");
-        lab.write("backend.tf", format!("terraform {{\n{backend}\n}}"));
-        let driven = Driven::new(&lab, |builder| builder);
-        let plan = driven.init_and_plan();
-        let state = driven.outcome(|workspace| workspace.apply(&plan, Options::default())).state;
-        let with_state = |replace_state| {
-            driven.outcome(|workspace| {
-                workspace.plan(Options { state: state.clone(), replace_state, ..Options::default() })
-            })
-        };
+    check_each(
+        [
+            (Tool::Terraform, "", "terraform.tfstate"),
+            (Tool::OpenTofu, "backend \"local\" { path = \"kept/state\" }", "kept/state"),
+        ],
+        |(tool, backend, file)| {
+            let mut lab = Lab::new();
+            lab.tool = tool;
+            lab.configure("");
+            lab.write("backend.tf", format!("terraform {{\n{backend}\n}}"));
+            let driven = Driven::new(&lab, |builder| builder);
+            let plan = driven.init_and_plan();
+            let state = driven.outcome(|workspace| workspace.apply(&plan, Options::default())).state;
+            let with_state = |replace_state| {
+                driven.outcome(|workspace| {
+                    workspace.plan(Options { state: state.clone(), replace_state, ..Options::default() })
+                })
+            };
 
-        std::fs::remove_file(lab.path(file)).unwrap();
-        assert!(!with_state(false).result.unwrap().has_changes);
-        std::fs::remove_file(lab.path(file)).unwrap();
-        driven.get(|workspace, options| workspace.init(Options { state: state.clone(), ..options }));
-        assert!(!driven.get(Workspace::plan).has_changes);
-        lab.write(file, "someone else's");
-        let refused = with_state(false);
-        assert!(matches!(refused.result, Err(Error::StateExists(_))) && refused.state == state);
-        assert_eq!(lab.read(file), "someone else's");
-        assert_eq!(with_state(true).state, state);
-    }
+            std::fs::remove_file(lab.path(file)).unwrap();
+            assert!(!with_state(false).result.unwrap().has_changes);
+            std::fs::remove_file(lab.path(file)).unwrap();
+            driven.get(|workspace, options| workspace.init(Options { state: state.clone(), ..options }));
+            assert!(!driven.get(Workspace::plan).has_changes);
+            lab.write(file, "someone else's");
+            let refused = with_state(false);
+            assert!(matches!(refused.result, Err(Error::StateExists(_))) && refused.state == state);
+            assert_eq!(lab.read(file), "someone else's");
+            assert_eq!(with_state(true).state, state);
+        },
+    );
 }
 
 #[test]
