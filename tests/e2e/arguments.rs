@@ -85,7 +85,7 @@ fn validation_names_conflicting_and_missing_arguments() {
 }
 
 #[test]
-fn a_missing_connection_or_host_is_named() {
+fn a_missing_connection_is_named_with_the_other_missing_arguments() {
     let lab = Lab::new();
     let block = r#"
         provisioner "chef-client" {
@@ -101,6 +101,11 @@ fn a_missing_connection_or_host_is_named() {
         .says("server_url: is required")
         .says("run_list: is required")
         .says("validation_key_path: names no file");
+}
+
+#[test]
+fn an_empty_host_is_named_before_connecting() {
+    let lab = Lab::new();
     lab.bootstrap(r#"host = """#, "").fails().says("connection.host: is required").never_says("Connecting");
 }
 
@@ -188,7 +193,7 @@ fn a_file_that_the_same_apply_creates_can_be_uploaded() {
 }
 
 #[test]
-fn input_past_a_limit_is_refused_with_the_limit() {
+fn nesting_past_the_limit_is_refused_with_the_limit() {
     let lab = Lab::new();
     let nested = |levels| format!("vars = {}1{}", "{ a = ".repeat(levels), " }".repeat(levels));
     let validate = |arguments: &str| {
@@ -197,7 +202,11 @@ fn input_past_a_limit_is_refused_with_the_limit() {
     };
     validate(&nested(50)).succeeds();
     validate(&nested(51)).fails().says("limit of 50 levels");
+}
 
+#[test]
+fn a_local_file_that_is_huge_or_endless_is_refused() {
+    let lab = Lab::new();
     std::fs::File::create(lab.path("huge")).unwrap().set_len(1 << 40).unwrap();
     std::fs::create_dir(lab.path("loop")).unwrap();
     std::os::unix::fs::symlink(".", lab.path("loop/self")).unwrap();

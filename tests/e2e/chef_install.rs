@@ -64,10 +64,8 @@ fn chefs_own_install_script_installs_a_real_package_from_a_mirror() {
     assert_eq!((host.chef_runs(), host.sh("ls /tmp")), (1, String::new()));
 }
 
-#[test]
-fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
-    let (lab, host) = Lab::with_host();
-    let mirror = Web::new(|request| match request.target.as_str() {
+fn bad_mirror() -> Web {
+    Web::new(|request| match request.target.as_str() {
         "/page" => ok("\n<!DOCTYPE html><p>Sign in"),
         "/empty" => ok(""),
         "/half" => Response::Raw(b"HTTP/1.1 200 OK\r\nContent-Length: 999\r\n\r\necho half".into()),
@@ -75,7 +73,13 @@ fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
         "/idle" => ok("exit 0"),
         "/failing" => ok("exit 5"),
         _ => Response::Status(404, Vec::new()),
-    });
+    })
+}
+
+#[test]
+fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
+    let (lab, host) = Lab::with_host();
+    let mirror = bad_mirror();
     check_each(
         [
             ("/absent", "Cannot download"),
@@ -93,6 +97,13 @@ fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
                 .says(complaint);
         },
     );
+    assert!(!host.exists("/etc/chef"));
+}
+
+#[test]
+fn a_failed_download_does_not_show_the_secrets_in_its_url() {
+    let (lab, host) = Lab::with_host();
+    let mirror = bad_mirror();
     check_each(["MARKER", "MARKER:", "user:MARKER"], |login| {
         let url = mirror.url("/absent?signature=MARKER-0123456789").replace("://", &format!("://{login}@"));
         apply(&lab, &format!("installer_url = \"{url}\""))
@@ -103,9 +114,8 @@ fn a_bad_download_or_installer_stops_the_run_at_that_stage() {
     assert!(!host.exists("/etc/chef"));
 }
 
-#[test]
-fn a_licence_id_reaches_the_download_and_no_output_and_its_lack_is_explained() {
-    let (lab, host) = Lab::with_host();
+/// The `installer_url` argument for a mirror that asks for a licence ID.
+fn licensed_installer(host: &Host) -> String {
     let script = host.sh(&format!("curl -s {}", chef::installer().url("/")))
         + "echo \"fetching ?license_id=$CHEF_LICENSE_KEY\"\n";
     let mirror = Web::new(move |request| {
@@ -115,8 +125,20 @@ fn a_licence_id_reaches_the_download_and_no_output_and_its_lack_is_explained() {
             ok("<html>Licence required</html>")
         }
     });
-    let url = format!("installer_url = \"{}\"\n", mirror.url("/install.sh"));
+    format!("installer_url = \"{}\"\n", mirror.url("/install.sh"))
+}
+
+#[test]
+fn the_lack_of_a_licence_id_is_explained() {
+    let (lab, host) = Lab::with_host();
+    let url = licensed_installer(&host);
     apply(&lab, &url).fails().says("set license_id");
+}
+
+#[test]
+fn a_licence_id_reaches_either_downloader_and_no_output() {
+    let (lab, host) = Lab::with_host();
+    let url = licensed_installer(&host);
     for downloader in ["curl", "wget"] {
         apply(&lab, &format!("{url} license_id = \"MARKER-1\""))
             .succeeds()

@@ -4,40 +4,76 @@ use serde_json::json;
 
 use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::chef::{CLIENT, GOIARDI_PORT};
-use crate::lab::{Lab, Tool, check_each};
+use crate::lab::{Host, Lab, Outcome, Tool, check_each};
 use crate::outcomes::{DROP_SESSION, HOLD, reboot, release};
 
-#[test]
-fn a_green_apply_means_a_converged_node() {
+fn with_client() -> (Lab, Host) {
     let (lab, host) = Lab::with_host();
     host.install_chef();
-    let apply = |exits: &str, more: &str| {
-        host.sh("rm -rf /srv/chef");
-        host.write("/srv/exits", exits.replace(' ', "\n"));
-        lab.chef(
-            &(lab.login("deploy") + "timeout = 20"),
-            &format!("{NODE}{VALIDATOR} wait_for_retry = 0\n{more}"),
-        )
-    };
-    apply("213 0", "").succeeds().never_says("Warning").never_says("reboot");
+    (lab, host)
+}
+
+/// Applies with a client whose runs end with these codes in turn.
+fn apply_with_exits(lab: &Lab, host: &Host, exits: &str, more: &str) -> Outcome {
+    host.sh("rm -rf /srv/chef");
+    host.write("/srv/exits", exits.replace(' ', "\n"));
+    lab.chef(
+        &(lab.login("deploy") + "timeout = 20"),
+        &format!("{NODE}{VALIDATOR} wait_for_retry = 0\n{more}"),
+    )
+}
+
+#[test]
+fn exit_213_is_followed_by_another_run() {
+    let (lab, host) = with_client();
+    apply_with_exits(&lab, &host, "213 0", "").succeeds().never_says("Warning").never_says("reboot");
     assert!(host.exists("/srv/chef/2/etc/validation.pem") && !host.exists("/etc/chef/validation.pem"));
-    apply("37 1", "").succeeds().says("Warning: A reboot of the node is pending");
-    apply("213 213 213 213 0", "").fails().says("exit code 213 after 4 runs").says("has not converged");
+}
+
+#[test]
+fn exit_37_is_a_warning_of_a_pending_reboot() {
+    let (lab, host) = with_client();
+    apply_with_exits(&lab, &host, "37 1", "").succeeds().says("Warning: A reboot of the node is pending");
+}
+
+#[test]
+fn a_node_that_never_converges_fails_the_apply() {
+    let (lab, host) = with_client();
+    apply_with_exits(&lab, &host, "213 213 213 213 0", "")
+        .fails()
+        .says("exit code 213 after 4 runs")
+        .says("has not converged");
     assert_eq!(host.chef_runs(), 4);
+}
+
+#[test]
+fn without_retries_a_node_that_has_not_converged_is_a_warning() {
+    let (lab, host) = with_client();
     check_each(["35", "213"], |code| {
-        apply(code, "max_retries = 0").succeeds().says("Warning: The node has not converged");
+        apply_with_exits(&lab, &host, code, "max_retries = 0")
+            .succeeds()
+            .says("Warning: The node has not converged");
     });
-    apply("1 37 0", "retry_on_exit_code = [1, 37]").succeeds().never_says("Warning");
-    apply("172", "").fails().says("set chef_license");
+}
+
+#[test]
+fn the_listed_exit_codes_are_retried() {
+    let (lab, host) = with_client();
+    apply_with_exits(&lab, &host, "1 37 0", "retry_on_exit_code = [1, 37]").succeeds().never_says("Warning");
+}
+
+#[test]
+fn the_licence_is_accepted_only_through_chef_license() {
+    let (lab, host) = with_client();
+    apply_with_exits(&lab, &host, "172", "").fails().says("set chef_license");
     assert!(!host.read("/srv/chef/1/environment").contains("CHEF_LICENSE"));
-    apply("0", r#"chef_license = "accept-no-persist""#).succeeds();
+    apply_with_exits(&lab, &host, "0", r#"chef_license = "accept-no-persist""#).succeeds();
     assert!(host.read("/srv/chef/1/environment").contains("CHEF_LICENSE=accept-no-persist"));
 }
 
 #[test]
 fn exit_35_waits_for_the_reboot_and_runs_again() {
-    let (lab, host) = Lab::with_host();
-    host.install_chef();
+    let (lab, host) = with_client();
     host.write("/srv/exits", "35\n");
     host.write("/srv/hook", "cat /proc/sys/kernel/random/boot_id >>/srv/boots");
     lab.configure_one("chef-client", &lab.login("deploy"), &format!("{NODE}{VALIDATOR}"));
@@ -51,8 +87,7 @@ fn exit_35_waits_for_the_reboot_and_runs_again() {
 
 #[test]
 fn an_expected_reboot_that_cuts_the_run_short_is_followed_by_another_run() {
-    let (lab, host) = Lab::with_host();
-    host.install_chef();
+    let (lab, host) = with_client();
     host.write("/srv/hook", format!("rm /srv/hook; {HOLD}; {DROP_SESSION}; sleep 600"));
     lab.configure_one("chef-client", &lab.login("root"), &format!("{NODE}{VALIDATOR} expect_reboot = true"));
     let mut running = lab.start_apply(&[]);
@@ -65,35 +100,40 @@ fn an_expected_reboot_that_cuts_the_run_short_is_followed_by_another_run() {
     lab.chef(&(lab.login("root") + "timeout = 8"), &unneeded).succeeds().never_says("to reboot");
 }
 
+fn apply_unregistered(lab: &Lab, more: &str) -> Outcome {
+    let arguments = format!(
+        r#"
+            node_name     = "a"
+            server_url    = "https://chef.lab.invalid"
+            skip_register = true
+            {more}
+        "#
+    );
+    lab.chef(&lab.login("root"), &arguments)
+}
+
 #[test]
-fn a_policy_needs_its_name_and_group_and_no_run_list() {
-    let (lab, host) = Lab::with_host();
-    host.install_chef();
-    let apply = |more: &str| {
-        let arguments = format!(
-            r#"
-                node_name     = "a"
-                server_url    = "https://chef.lab.invalid"
-                skip_register = true
-                {more}
-            "#
-        );
-        lab.chef(&lab.login("root"), &arguments)
-    };
-    apply(r#"policy_name = "app""#).fails().says("policy_name: needs policy_group");
+fn a_policy_needs_its_name_and_group() {
+    let (lab, _host) = with_client();
+    apply_unregistered(&lab, r#"policy_name = "app""#).fails().says("policy_name: needs policy_group");
     let no_group = r#"
         use_policyfile = true
         policy_name    = "app"
         run_list       = []
     "#;
-    apply(no_group).fails().says("policy_group: is required");
-    apply("use_policyfile = true").fails().says("use_policyfile: needs policy_name");
+    apply_unregistered(&lab, no_group).fails().says("policy_group: is required");
+    apply_unregistered(&lab, "use_policyfile = true").fails().says("use_policyfile: needs policy_name");
+}
+
+#[test]
+fn a_policy_takes_the_place_of_the_run_list() {
+    let (lab, host) = with_client();
     let list_in_attributes = r#"
         policy_name  = "app"
         policy_group = "prod"
         attributes   = { run_list = ["x"], a = 1 }
     "#;
-    apply(list_in_attributes).succeeds();
+    apply_unregistered(&lab, list_in_attributes).succeeds();
     assert_eq!(host.chef_arguments(1), "/opt/chef/bin/chef-client -j /etc/chef/first-boot.json");
     assert_eq!(host.json("/etc/chef/first-boot.json"), json!({"a": 1}));
     let empty_list = r#"
@@ -101,21 +141,25 @@ fn a_policy_needs_its_name_and_group_and_no_run_list() {
         policy_group = "prod"
         run_list     = []
     "#;
-    apply(empty_list).succeeds();
+    apply_unregistered(&lab, empty_list).succeeds();
     assert_eq!(host.chef_settings("/etc/chef/client.rb")["policy_name"], "app");
+}
+
+#[test]
+fn empty_entries_of_lists_are_left_out() {
+    let (lab, host) = with_client();
     let empty_entries = r#"
         run_list   = ["a", ""]
         tags       = [""]
         ohai_hints = [""]
     "#;
-    apply(empty_entries).succeeds();
+    apply_unregistered(&lab, empty_entries).succeeds();
     assert_eq!(host.json("/etc/chef/first-boot.json"), json!({"run_list": ["a"]}));
 }
 
 #[test]
 fn a_client_that_is_set_to_run_at_intervals_runs_once() {
-    let (lab, host) = Lab::with_host();
-    host.install_chef();
+    let (lab, host) = with_client();
     lab.chef(&lab.login("root"), &format!(r#"{NODE}{VALIDATOR} client_options = ["interval 1800"]"#))
         .succeeds();
     host.write("/etc/chef/client.d/daemon.rb", "interval 1800\n");
@@ -125,8 +169,7 @@ fn a_client_that_is_set_to_run_at_intervals_runs_once() {
 
 #[test]
 fn local_mode_uploads_what_the_client_reads_and_nothing_else() {
-    let (lab, host) = Lab::with_host();
-    host.install_chef();
+    let (lab, host) = with_client();
     for file in [
         "cookbooks/app/recipes/default.rb",
         "cookbooks/app/recipes/old.rb",

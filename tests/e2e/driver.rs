@@ -77,8 +77,8 @@ fn in_a_pipe_it_plans_refuses_to_guess_applies_and_destroys() {
 }
 
 #[test]
-fn json_has_one_event_a_line_and_the_exit_status_tells_interruption_from_failure() {
-    let (lab, host) = setting(Tool::Terraform);
+fn json_has_one_event_a_line() {
+    let (lab, _host) = setting(Tool::Terraform);
     lab.configure_one("bootstrap", &lab.login("root"), r#"inline = ["echo hello", "exit 3"]"#);
     let output = lab.command(TFBOOT).args(["apply", "--auto-approve", "--json"]).output().unwrap();
     let events: Vec<Value> = String::from_utf8(output.stdout)
@@ -93,7 +93,11 @@ fn json_has_one_event_a_line_and_the_exit_status_tells_interruption_from_failure
         );
     });
     assert_eq!(output.status.code(), Some(1));
+}
 
+#[test]
+fn an_interrupted_apply_ends_with_status_130() {
+    let (lab, host) = setting(Tool::Terraform);
     lab.configure_one("bootstrap", &lab.login("root"), r#"inline = ["trap '' TERM", "sleep 600"]"#);
     let mut running =
         lab.start(lab.command(TFBOOT).args(["apply", "--auto-approve", "--report", "run.html"]));
@@ -310,12 +314,26 @@ fn doctor_names_the_copy_that_would_load_and_what_to_do() {
         .fails()
         .says("terraform-provisioner-bootstrap_v9.0.0 is not the one that came with this tfboot");
     tfboot(&lab, "doctor --terraform absent").fails().says("cannot find absent");
+}
 
+#[test]
+fn the_version_is_that_of_the_package() {
+    let (lab, _host) = setting(Tool::OpenTofu);
     tfboot(&lab, "--version").succeeds().says(env!("CARGO_PKG_VERSION"));
+}
+
+#[test]
+fn bash_completes_a_command() {
+    let (lab, _host) = setting(Tool::OpenTofu);
     lab.write("completions", &tfboot(&lab, "completions bash").succeeds().output);
     let complete =
         ". ./completions; COMP_WORDS=(tfboot do); COMP_CWORD=1; _tfboot tfboot do tfboot; echo $COMPREPLY";
     assert_eq!(run(lab.command("bash").args(["-c", complete])), "doctor\n");
+}
+
+#[test]
+fn a_folder_without_a_configuration_is_refused() {
+    let (lab, _host) = setting(Tool::OpenTofu);
     tfboot(&lab, "plan").fails().says("holds no Terraform configuration");
 }
 

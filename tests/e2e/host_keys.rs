@@ -10,12 +10,17 @@ fn pinned(lab: &Lab, key: &str) -> String {
     lab.login("root") + &format!("timeout = 8\nhost_key = {}", hcl(key))
 }
 
-#[test]
-fn each_of_a_hosts_keys_can_be_pinned_and_a_wrong_pin_sends_no_credentials() {
-    let lab = Lab::new();
+fn host_with_several_keys(lab: &Lab) -> Host {
     let host = lab.host();
     host.sh("cd /etc/ssh; for kind in rsa ecdsa; do ssh-keygen -q -N '' -t $kind -f $kind; done; ssh-keygen -q -N '' -t ed25519 -f wrong
              ssh-keygen -q -s wrong -h -I lab key.pub");
+    host
+}
+
+#[test]
+fn a_wrong_pin_sends_no_credentials() {
+    let lab = Lab::new();
+    let host = host_with_several_keys(&lab);
     host.start_sshd(SSH_PORT, "HostKey /etc/ssh/key\nHostKey /etc/ssh/rsa\nHostKey /etc/ssh/ecdsa");
 
     lab.bootstrap(&pinned(&lab, &host.read("/etc/ssh/wrong.pub")), "")
@@ -23,9 +28,13 @@ fn each_of_a_hosts_keys_can_be_pinned_and_a_wrong_pin_sends_no_credentials() {
         .says(&format!("expected ssh-ed25519 {}", fingerprint(&host, "/etc/ssh/wrong.pub")))
         .says(&format!("got ssh-ed25519 {}", fingerprint(&host, "/etc/ssh/key.pub")));
     assert!(!host.log(SSH_PORT).contains("root"), "{}", host.log(SSH_PORT));
+}
 
+#[test]
+fn each_of_a_hosts_keys_can_be_pinned() {
+    let lab = Lab::new();
+    let host = host_with_several_keys(&lab);
     // A certificate from an authority that we do not know must not hide the plain keys.
-    host.stop(SSH_PORT);
     host.start_sshd(SSH_PORT, "HostKey /etc/ssh/key\nHostKey /etc/ssh/rsa\nHostKey /etc/ssh/ecdsa\nHostCertificate /etc/ssh/key-cert.pub");
     let scanned = lab.openssh("ssh-keyscan", &["-p", &SSH_PORT.to_string(), "127.0.0.1"]);
     let keys = ["key", "rsa", "ecdsa"].map(|name| host.read(&format!("/etc/ssh/{name}.pub")));

@@ -138,20 +138,43 @@ fn passwords_work_by_either_method_and_as_a_second_factor() {
                 .never_says("Waiting");
         },
     );
+}
+
+#[test]
+fn a_login_without_credentials_fails_at_once() {
+    let (lab, host) = Lab::with_host();
+    host.set_password("plain", "pa ss'word");
     lab.bootstrap(&target("plain", ""), "").fails().says("set private_key or password").never_says("Waiting");
+}
+
+/// A host that takes only the key `rsa`, and only with SHA-2.
+fn with_rsa_only() -> (Lab, Host) {
+    let lab = Lab::new();
+    let host = lab.host();
+    host.write("/etc/ssh/authorized", lab.key("rsa", &["-t", "rsa", "-b", "2048"]));
+    host.start_sshd(SSH_PORT, "PubkeyAcceptedAlgorithms rsa-sha2-512,rsa-sha2-256");
+    (lab, host)
 }
 
 #[test]
 fn rsa_signs_with_sha2_directly_and_through_the_agent() {
-    let mut lab = Lab::new();
-    let host = lab.host();
-    host.write("/etc/ssh/authorized", lab.key("rsa", &["-t", "rsa", "-b", "2048"]));
-    host.start_sshd(SSH_PORT, "PubkeyAcceptedAlgorithms rsa-sha2-512,rsa-sha2-256");
+    let (mut lab, _host) = with_rsa_only();
     lab.bootstrap(&target("root", "private_key = file(\"rsa\")"), "").succeeds();
     let _agent = start_agent(&mut lab, &["rsa"]);
     lab.bootstrap(&target("root", ""), "").succeeds().says("(SSH: SSH agent)");
-    // A refused key does not keep the agent from being asked.
+}
+
+#[test]
+fn a_refused_key_does_not_keep_the_agent_from_being_asked() {
+    let (mut lab, _host) = with_rsa_only();
+    let _agent = start_agent(&mut lab, &["rsa"]);
     lab.bootstrap(&target("root", "private_key = file(\"id\")"), "").succeeds();
+}
+
+#[test]
+fn the_agent_is_not_asked_when_it_is_turned_off() {
+    let (mut lab, _host) = with_rsa_only();
+    let _agent = start_agent(&mut lab, &["rsa"]);
     lab.bootstrap(&target("root", "agent = false"), "").fails().says("no credentials");
 }
 
@@ -202,29 +225,37 @@ fn the_agent_is_forwarded_only_when_asked() {
         .says("id (ED25519)");
 }
 
-#[test]
-fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
-    let mut lab = Lab::new();
+/// A host that takes only certificates from `ca`.
+fn with_authority() -> (Lab, Host) {
+    let lab = Lab::new();
     let host = lab.host();
     host.write("/etc/ssh/authorized", "");
     host.write("/etc/ssh/ca", lab.key("ca", &["-t", "ed25519"]));
     host.start_sshd(SSH_PORT, "TrustedUserCAKeys /etc/ssh/ca");
     lab.key("rsa", &["-t", "rsa", "-b", "2048"]);
-    let sign = |lab: &Lab, key: &str, validity: &str| {
-        lab.openssh(
-            "ssh-keygen",
-            &["-q", "-s", "ca", "-I", "lab", "-n", "root", "-V", validity, &format!("{key}.pub")],
-        );
-        let certificate = lab.read(&format!("{key}-cert.pub"));
-        std::fs::remove_file(lab.path(&format!("{key}-cert.pub"))).unwrap();
-        format!(
-            r#"
-                bastion_host = "127.0.0.1"
-                certificate  = {}
-            "#,
-            hcl(&certificate)
-        )
-    };
+    (lab, host)
+}
+
+/// Connection settings with a certificate for the key, and the host as its own bastion.
+fn sign(lab: &Lab, key: &str, validity: &str) -> String {
+    lab.openssh(
+        "ssh-keygen",
+        &["-q", "-s", "ca", "-I", "lab", "-n", "root", "-V", validity, &format!("{key}.pub")],
+    );
+    let certificate = lab.read(&format!("{key}-cert.pub"));
+    std::fs::remove_file(lab.path(&format!("{key}-cert.pub"))).unwrap();
+    format!(
+        r#"
+            bastion_host = "127.0.0.1"
+            certificate  = {}
+        "#,
+        hcl(&certificate)
+    )
+}
+
+#[test]
+fn a_certificate_pairs_with_a_key_file_on_every_hop() {
+    let (lab, _host) = with_authority();
     check_each(["id", "rsa"], |key| {
         lab.bootstrap(
             &target("root", &format!("{} private_key = file(\"{key}\")", sign(&lab, key, "-1h:+1h"))),
@@ -232,16 +263,30 @@ fn a_certificate_pairs_with_a_file_or_agent_key_on_every_hop() {
         )
         .succeeds();
     });
+}
+
+#[test]
+fn an_expired_certificate_is_refused() {
+    let (lab, _host) = with_authority();
     lab.bootstrap(
         &target("root", &(sign(&lab, "id", "20200101Z:20200102Z") + "private_key = file(\"id\")")),
         "",
     )
     .fails()
     .says("connection.certificate: expired at 2020-01-02");
+}
+
+#[test]
+fn a_certificate_for_another_key_is_refused() {
+    let (lab, _host) = with_authority();
     lab.bootstrap(&target("root", &(sign(&lab, "id", "-1h:+1h") + "private_key = file(\"rsa\")")), "")
         .fails()
         .says("signed for another key");
+}
 
+#[test]
+fn a_certificate_pairs_with_an_agent_key_on_every_hop() {
+    let (mut lab, _host) = with_authority();
     let _agent = start_agent(&mut lab, &["id", "rsa"]);
     check_each(["id", "rsa"], |key| {
         lab.bootstrap(&target("root", &sign(&lab, key, "always:forever")), "").succeeds();
@@ -268,6 +313,12 @@ fn old_restricted_and_current_servers_connect() {
     lab.bootstrap(&lab.login_at("root", 2202).replace("127.0.0.1", "::1"), "")
         .succeeds()
         .says("root@[::1]:2202");
+}
+
+#[test]
+fn a_server_with_no_cipher_in_common_fails_at_once() {
+    let lab = Lab::new();
+    let host = lab.host();
     host.start_sshd(2205, "Ciphers 3des-cbc");
     lab.bootstrap(&lab.login_at("root", 2205), "").fails().says("only 3des-cbc").never_says("Waiting");
 }

@@ -202,10 +202,19 @@ fn scripts_run_in_turn_each_with_its_own_interpreter() {
         lab.bootstrap(&lab.login("plain"), r#"scripts = ["one.sh", "two words.rb", "three.sh", "one.sh"]"#);
     outcome.fails().says(r#""Run three.sh" failed with exit code 1"#);
     assert_eq!(outcome.host_lines(), ["one in /home/plain", "2", "b"]);
+}
 
+#[test]
+fn inline_commands_may_name_their_interpreter() {
+    let (lab, _host) = Lab::with_host();
     let ruby =
         lab.bootstrap(&lab.login("plain"), r##"inline = ["#!/usr/bin/ruby", "x = 20", "puts x + 1"]"##);
     assert_eq!(ruby.succeeds().host_lines(), ["21"]);
+}
+
+#[test]
+fn a_block_with_no_arguments_connects() {
+    let (lab, _host) = Lab::with_host();
     lab.bootstrap(&lab.login("plain"), "").succeeds().says("Connecting to");
 }
 

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::lab::{Host, Lab, Relay, Rules, Running, SSH_PORT, check_each, noise, wait_until};
+use crate::lab::{Host, Lab, Outcome, Relay, Rules, Running, SSH_PORT, check_each, noise, wait_until};
 
 /// Holds a step until [`release`], by when the plugin knows that the step has begun.
 pub const HOLD: &str = "echo HELD; until [ -e /srv/released ]; do sleep 0.1; done";
@@ -27,7 +27,7 @@ pub fn reboot(host: &Host, boot_id: &str) {
 }
 
 #[test]
-fn inline_is_one_shell_that_stops_at_the_first_failure_and_names_it() {
+fn inline_stops_at_the_first_failure_and_names_it() {
     let (lab, host) = Lab::with_host();
     let apply = |inline: &str| lab.bootstrap(&lab.login("root"), &format!("inline = [{inline}]"));
     apply(r#""x=1", "ls /absent", "touch /srv/marker""#)
@@ -41,10 +41,14 @@ fn inline_is_one_shell_that_stops_at_the_first_failure_and_names_it() {
         .fails()
         .says("inline entry 3: false");
     assert!(!host.exists("/srv/marker"));
+}
 
+#[test]
+fn inline_entries_are_one_script_for_one_shell() {
+    let (lab, _host) = Lab::with_host();
     let fragments = r##""x=shared", "echo $x", "cat <<END", "in a", "document", "END", "echo 'two", "lines' \\", "joined &&", "echo on",
         "case a in", "a) echo case;;", "esac", "# comment", "", "[ -e /absent ] && echo never", "set +e", "(exit 4)", "echo $?""##;
-    let outcome = apply(fragments);
+    let outcome = lab.bootstrap(&lab.login("root"), &format!("inline = [{fragments}]"));
     assert_eq!(
         outcome.succeeds().host_lines(),
         ["shared", "in a", "document", "two", "lines joined", "on", "case", "4"]
@@ -212,14 +216,23 @@ fn no_reboot_is_awaited_after_an_install_step_that_was_skipped() {
     lab.bootstrap(&(lab.login("root") + "timeout = 8"), &arguments).succeeds().never_says("to reboot");
 }
 
+fn accepting_1(lab: &Lab, more: &str) -> Outcome {
+    lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1]\n{more}"))
+}
+
 #[test]
-fn an_accepted_code_excuses_neither_skipped_commands_nor_our_own_failure() {
-    let (lab, host) = Lab::with_host();
-    let apply = |more: &str| lab.bootstrap(&lab.login("root"), &format!("accept_exit_codes = [1]\n{more}"));
-    apply(r#"inline = ["true", "if true; then", "false", "fi"]"#).succeeds();
-    apply(r##"inline = ["true\nif true; then\n  false\nfi\n", "# the end"]"##).succeeds();
-    apply(r##"inline = ["#!/bin/bash", "true", "false | cat", "exit $${PIPESTATUS[0]}"]"##).succeeds();
-    apply(r##"inline = ["#!/bin/zsh", "true", "false"]"##).succeeds();
+fn an_accepted_code_excuses_the_last_command() {
+    let (lab, _host) = Lab::with_host();
+    accepting_1(&lab, r#"inline = ["true", "if true; then", "false", "fi"]"#).succeeds();
+    accepting_1(&lab, r##"inline = ["true\nif true; then\n  false\nfi\n", "# the end"]"##).succeeds();
+    accepting_1(&lab, r##"inline = ["#!/bin/bash", "true", "false | cat", "exit $${PIPESTATUS[0]}"]"##)
+        .succeeds();
+    accepting_1(&lab, r##"inline = ["#!/bin/zsh", "true", "false"]"##).succeeds();
+}
+
+#[test]
+fn an_accepted_code_does_not_excuse_skipped_commands() {
+    let (lab, _host) = Lab::with_host();
     check_each(
         [
             r#""false", "true""#.to_owned(),
@@ -231,13 +244,20 @@ fn an_accepted_code_excuses_neither_skipped_commands_nor_our_own_failure() {
             format!(r#""false", {}"#, r#""true", "#.repeat(300)),
         ],
         |entries| {
-            apply(&format!("inline = [{entries}]")).fails().says("the later ones did not run");
+            accepting_1(&lab, &format!("inline = [{entries}]")).fails().says("the later ones did not run");
         },
     );
-    apply(r#"inline = ["rm -rf /tmp/*", "false", "true"]"#).fails().says("the later ones did not run");
+    accepting_1(&lab, r#"inline = ["rm -rf /tmp/*", "false", "true"]"#)
+        .fails()
+        .says("the later ones did not run");
+}
+
+#[test]
+fn an_accepted_code_does_not_excuse_our_own_failure() {
+    let (lab, host) = Lab::with_host();
     host.sh("mount -t tmpfs -o size=256k tmp /tmp");
     lab.write("long.sh", "true\n".repeat(30_000));
-    apply(r#"script = "long.sh""#).fails().says("No space left");
+    accepting_1(&lab, r#"script = "long.sh""#).fails().says("No space left");
 }
 
 #[test]
@@ -249,20 +269,30 @@ fn what_a_shell_remembers_of_the_last_entry_survives() {
 }
 
 #[test]
-fn a_step_may_clear_the_temp_folder_or_kill_our_helpers() {
-    let (lab, host) = Lab::with_host();
+fn a_step_may_clear_the_temp_folder() {
+    let (lab, _host) = Lab::with_host();
     let clear = r#"
         install { inline = ["rm -rf /tmp/*"] }
     "#;
     lab.bootstrap(&lab.login("root"), &format!(r#"{clear} inline = ["echo on", "rm -rf /tmp/*"]"#))
         .succeeds()
         .never_says("Warning");
+}
+
+#[test]
+fn a_step_that_cleared_the_temp_folder_can_still_be_stopped() {
+    let (lab, host) = Lab::with_host();
     let hangs = r#"
         run_timeout = 5
         inline      = ["rm -rf /tmp/*", "sleep 600"]
     "#;
     lab.bootstrap(&lab.login("root"), hangs).fails();
     host.wait_until_gone("sleep 600");
+}
+
+#[test]
+fn a_step_that_kills_our_helpers_has_an_unknown_outcome() {
+    let (lab, host) = Lab::with_host();
     let kills = format!(r#"inline = ["{HOLD}", "pkill -x -u plain cat", "sleep 1"]"#);
     let mut running = lab.start_bootstrap(&lab.login("plain"), &kills);
     release(&mut running, &host);

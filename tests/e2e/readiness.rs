@@ -31,6 +31,11 @@ fn the_final_error_has_the_target_the_methods_and_the_last_cause() {
         .says_once("Waiting:")
         .says(&format!("Cannot connect to wrong@127.0.0.1:{SSH_PORT} (SSH: private key) within 5s"))
         .says("Last cause: login refused for wrong; the host takes publickey, password");
+}
+
+#[test]
+fn the_final_error_says_that_a_name_does_not_resolve() {
+    let (lab, _host) = Lab::with_host();
     let unknown = lab.login("root").replace("127.0.0.1", "absent.lab.invalid") + "timeout = \"2s\"";
     lab.bootstrap(&unknown, "").fails().says("the name absent.lab.invalid does not resolve");
 }
@@ -89,7 +94,13 @@ fn login_attempts_can_be_capped() {
     lab.bootstrap(&connection, "ssh { max_login_attempts = 2 }").fails().says("within max_login_attempts");
     let log = host.log(SSH_PORT);
     assert!(log.matches("Failed password").count() == 2 && !log.contains("keyboard-interactive"), "{log}");
+}
 
+#[test]
+fn a_refused_second_factor_counts_as_a_login_attempt() {
+    let lab = Lab::new();
+    let host = lab.host();
+    host.set_password("ops", "right");
     host.start_sshd(2202, "AuthenticationMethods publickey,password");
     let connection = lab.login_at("ops", 2202) + r#"password = "incorrect""#;
     lab.bootstrap(&connection, "ssh { max_login_attempts = 1 }").fails().says("within max_login_attempts");
@@ -115,7 +126,7 @@ fn installing_waits_for_cloud_init_within_a_bound() {
 }
 
 #[test]
-fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
+fn a_ready_command_is_repeated_before_anything_else() {
     let (lab, host) = Lab::with_host();
     host.install_chef();
     let ready = r#"
@@ -144,6 +155,12 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
             assert!(host.exists("/etc/chef/client.rb"));
         },
     );
+    wait_until("the host is clean", || host.leftovers().is_empty());
+}
+
+#[test]
+fn the_wait_for_a_ready_command_has_a_deadline() {
+    let (lab, host) = Lab::with_host();
     check_each(["absent", "sleep 600", "while sleep 0.1; do echo; done"], |never| {
         let arguments = format!(
             r#"
@@ -160,6 +177,11 @@ fn a_ready_command_is_repeated_before_anything_else_within_a_bound() {
     });
     wait_until("the host is clean", || !host.is_running("sleep 600") && host.leftovers().is_empty());
     assert!(!host.exists("/srv/ran"));
+}
+
+#[test]
+fn a_ready_timeout_of_0_is_refused() {
+    let (lab, _host) = Lab::with_host();
     let arguments = r#"
         ready_command = "true"
         ready_timeout = 0

@@ -114,7 +114,11 @@ fn a_proxy_command_chains_jump_hosts_and_survives_ctrl_c() {
     wait_until("the proxy command has ended", || {
         !jump.processes().iter().any(|line| line.starts_with("sshd: root"))
     });
+}
 
+#[test]
+fn the_last_words_of_a_failed_proxy_command_are_in_the_error() {
+    let (lab, _host) = Lab::with_host();
     let failing = r#"ssh { proxy_command = "echo TargetNotConnected >&2" }"#;
     lab.bootstrap(&(lab.login("root") + "timeout = 8"), failing)
         .fails()

@@ -44,6 +44,12 @@ fn chefs_files_give_the_same_node_however_they_were_saved() {
         .fails()
         .says("ключ.pem is not UTF-8 text")
         .says("hint.json is not JSON");
+}
+
+#[test]
+fn a_mistake_in_attributes_json_is_named_with_its_line() {
+    let (lab, host) = Lab::with_host();
+    host.install_chef();
     lab.chef(
         &lab.login("root"),
         &format!("{NODE} skip_register = true\nattributes_json = \"{{\\n\\\"a\\\": 1,}}\""),

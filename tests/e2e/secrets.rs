@@ -128,9 +128,7 @@ fn a_sensitive_argument_hides_the_console_but_not_the_masked_log_and_error() {
     assert_eq!(lab.read("log"), "token: [masked]\n");
 }
 
-#[test]
-fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
-    let (lab, host) = Lab::with_host();
+fn write_sensitive_variables(lab: &Lab) {
     let variable = |name, value| {
         format!(
             r"
@@ -144,6 +142,12 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
     let long = format!("{}0", "MARKER".repeat(100));
     let variables = [("phrase", "a MARKER phrase"), ("token", "MARKER-t0ken"), ("long", &long)];
     lab.write("variables.tf", variables.map(|(name, value)| variable(name, value)).concat());
+}
+
+#[test]
+fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
+    let (lab, _host) = Lab::with_host();
+    write_sensitive_variables(&lab);
     lab.write("t.hbs", "{{db.[0]}}");
     let print = r#"inline = ["echo got $(cat /srv/f) >&2", "false"]"#;
     let in_variable = r#"
@@ -184,7 +188,12 @@ fn a_sensitive_value_that_we_are_not_told_about_stays_out_of_the_error() {
                 .never_says("MARKER");
         },
     );
+}
 
+#[test]
+fn a_sensitive_attribute_stays_out_of_the_error() {
+    let (lab, host) = Lab::with_host();
+    write_sensitive_variables(&lab);
     host.write_program("/opt/chef/bin/chef-client", "#!/bin/sh\ncat /etc/chef/first-boot.json; exit 1\n");
     let arguments = r#"
         node_name     = "n"

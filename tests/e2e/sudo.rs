@@ -1,6 +1,6 @@
 //! Real sudo, in its usual configurations.
 
-use crate::lab::{Lab, SSH_PORT, check_each, hcl, noise};
+use crate::lab::{Host, Lab, SSH_PORT, check_each, hcl, noise};
 
 const AS_ROOT: &str = r#"
     sudo   = true
@@ -12,11 +12,11 @@ const PASSWORD: &str = "it's \"q\" $(x) \\ é";
 fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
     let (lab, host) = Lab::with_host();
     host.set_password("ops", PASSWORD);
-    let with = |password: &str| format!("{AS_ROOT}\nsudo_password = {}", hcl(password));
     lab.bootstrap(&lab.login("ops"), AS_ROOT)
         .fails()
         .says("a password is required")
         .says("set sudo_password");
+    let with = |password: &str| format!("{AS_ROOT}\nsudo_password = {}", hcl(password));
     lab.bootstrap(&lab.login("ops"), &with("incorrect"))
         .fails()
         .says("sudo refused the password")
@@ -38,24 +38,45 @@ fn a_password_is_given_when_asked_for_and_its_lack_fails_at_once() {
     assert_eq!(host.leftovers(), "");
 }
 
+/// Also adds `toor`, a second name for root.
+fn remove_sudo(host: &Host) {
+    host.sh("rm /usr/bin/sudo; echo toor:x:0:0::/root:/bin/sh >>/etc/passwd; echo 'toor:*:19000::::::' >>/etc/shadow");
+}
+
 #[test]
-fn a_user_without_sudo_gets_the_reason_and_root_never_needs_it() {
+fn a_user_who_may_not_use_sudo_gets_the_reason() {
     let (lab, host) = Lab::with_host();
     host.set_password("plain", "right-one");
     lab.bootstrap(&lab.login("plain"), &format!("{AS_ROOT}\nsudo_password = \"right-one\""))
         .fails()
         .says("not in the sudoers file");
-    host.sh("rm /usr/bin/sudo; echo toor:x:0:0::/root:/bin/sh >>/etc/passwd; echo 'toor:*:19000::::::' >>/etc/shadow");
+}
+
+#[test]
+fn a_missing_sudo_is_named() {
+    let (lab, host) = Lab::with_host();
+    remove_sudo(&host);
     lab.bootstrap(&lab.login("deploy"), AS_ROOT).fails().says("Cannot become root").says("sudo: not found");
+}
+
+#[test]
+fn root_never_needs_sudo() {
+    let (lab, host) = Lab::with_host();
+    remove_sudo(&host);
     check_each(["root", "toor"], |user| {
         lab.bootstrap(&lab.login(user), AS_ROOT).succeeds();
     });
 }
 
-#[test]
-fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
+fn with_requiretty() -> (Lab, Host) {
     let (lab, host) = Lab::with_host();
     host.write("/etc/sudoers.d/tty", "Defaults requiretty\n");
+    (lab, host)
+}
+
+#[test]
+fn under_requiretty_neither_data_nor_commands_meet_the_terminal() {
+    let (lab, host) = with_requiretty();
     host.set_password("ops", PASSWORD);
     lab.write("binary", noise(300_000, 1));
     check_each(
@@ -79,6 +100,12 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
             assert!(host.bytes(&format!("/srv/{user}")) == noise(300_000, 1));
         },
     );
+    assert_eq!(host.leftovers(), "");
+}
+
+#[test]
+fn under_requiretty_a_stopped_step_or_one_with_a_pty_leaves_nothing_behind() {
+    let (lab, host) = with_requiretty();
     let hangs = r#"
         sudo        = true
         run_timeout = 5
@@ -92,7 +119,11 @@ fn requiretty_works_and_neither_data_nor_commands_meet_the_terminal() {
     "#;
     lab.bootstrap(&lab.login("deploy"), own_sudo).succeeds();
     assert_eq!(host.leftovers(), "");
+}
 
+#[test]
+fn under_requiretty_a_refused_terminal_is_named() {
+    let (lab, host) = with_requiretty();
     host.start_sshd(2202, "PermitTTY no");
     lab.bootstrap(&lab.login_at("deploy", 2202), AS_ROOT).fails().says("refused a terminal");
 }

@@ -193,9 +193,19 @@ fn scripts_and_templates_saved_on_windows_work_and_data_stays_as_it_is() {
             "#!/bin/bash\ncat <<END >/srv/out\nx\nEND\necho last >>/srv/out"
         );
     });
+}
+
+#[test]
+fn a_script_with_only_carriage_returns_works() {
+    let (lab, host) = Lab::with_host();
     lab.write("saved", "#!/bin/sh\r# a comment\recho old Mac >/srv/out\r");
     lab.bootstrap(&lab.login("root"), r#"script = "saved""#).succeeds();
     assert_eq!(host.read("/srv/out"), "old Mac\n");
+}
+
+#[test]
+fn line_endings_can_be_kept() {
+    let (lab, host) = Lab::with_host();
     let arguments = r#"
         keep_line_endings = true
         inline            = ["printf 'a\r\n' >/srv/out"]

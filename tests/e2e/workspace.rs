@@ -301,10 +301,15 @@ fn a_remote_back_end_stays_in_charge_and_a_state_that_it_refuses_comes_back() {
 }
 
 #[test]
-fn a_missing_or_old_program_is_named() {
-    let mut lab = Lab::new();
+fn a_missing_program_is_named() {
+    let lab = Lab::new();
     let missing = Workspace::builder(lab.path("")).program("no-such-terraform").build();
     assert_eq!(missing.err().unwrap().to_string(), "cannot find no-such-terraform");
+}
+
+#[test]
+fn an_old_program_is_named() {
+    let mut lab = Lab::new();
     lab.tool = Tool::Terraform013;
     let old = Driven::new(&lab, |builder| builder).outcome(|workspace| workspace.init(Options::default()));
     assert!(old.result.unwrap_err().to_string().starts_with("Terraform 0.13.7 is too old"));
