@@ -3,14 +3,10 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use base64::prelude::*;
-use crypto_bigint::{BoxedUint, U1024};
-use crypto_primes::hazmat::{SetBits, SmallFactorsSieveFactory};
-use crypto_primes::{Flavor, is_prime, sieve_and_find};
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey};
-use rsa::rand_core::UnwrapErr;
 use rsa::{PrivateKey, PublicKey};
 use sha2::{Digest, Sha256};
 
@@ -40,24 +36,9 @@ pub fn parse_private_key(pem: &str) -> Result<Arc<PrivateKey>> {
     })
 }
 
-/// A key of Chef's usual 2048 bits. A bootstrap waits for it, so the two primes are sought side by
-/// side; `PrivateKey::new` finds one after the other.
+/// A key of Chef's usual size.
 pub fn generate_key() -> Result<Arc<PrivateKey>> {
-    const EXPONENT: u32 = 65_537;
-    let prime = || -> Result<BoxedUint> {
-        let sieves = SmallFactorsSieveFactory::<U1024>::new(Flavor::Any, 1024, SetBits::TwoMsb).ok();
-        let suits = |_: &mut _, candidate: &U1024| {
-            is_prime(Flavor::Any, candidate) && candidate % U1024::from(EXPONENT) != U1024::ONE
-        };
-        let found = sieves
-            .and_then(|sieves| sieve_and_find(&mut UnwrapErr(getrandom::SysRng), sieves, suits).ok()?);
-        Ok(found.context("no prime was found")?.into())
-    };
-    let (p, q) = std::thread::scope(|scope| {
-        let other = scope.spawn(prime);
-        (prime(), other.join().expect("the search does not panic"))
-    });
-    Ok(PrivateKey::from_p_q(p?, q?, EXPONENT.into())?.into())
+    Ok(PrivateKey::new(&mut getrandom::SysRng, 2048)?.into())
 }
 
 pub fn parse_public_key(pem: &str) -> Option<PublicKey> {
