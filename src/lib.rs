@@ -3,6 +3,8 @@
 //! The library's interface is [`workspace`], which drives the `terraform` program. Everything else
 //! is the `tfboot` program, which [`main`] starts.
 
+#[cfg(test)]
+mod architecture;
 mod base;
 mod cli;
 mod engine;
