@@ -14,7 +14,7 @@ use super::markers::{Marker, Piece, Scanner, StepExit};
 use crate::base::limits;
 use crate::engine::compile::{CompileInput, Elevation, SUDO_PROMPT};
 use crate::engine::stop;
-use crate::plan::{OutputTarget, Step};
+use crate::plan::{OutputTarget, Step, Task};
 use crate::transport::{Exit, Output};
 
 /// sudo can stall in PAM, and `df` on a dead mount. Data may still be in flight, too.
@@ -102,8 +102,10 @@ enum Phase {
         recent_text: Vec<u8>,
         was_asked: bool,
     },
-    /// Between steps.
-    Running,
+    /// Between steps, before this one.
+    Running {
+        next: usize,
+    },
     InStep(RunningStep),
     /// The ending is known, and the clean-up is still to be reported.
     Decided(Ending),
@@ -326,11 +328,11 @@ impl<'a> Monitor<'a> {
             (Marker::Stage(stage), Phase::Staging { .. }) => self.updates.push(Update::Stage(stage)),
             (Marker::Staged, Phase::Staging { .. }) => self.updates.push(Update::TerminalWanted),
             (Marker::Running, Phase::Staging { .. }) => self.go_on_to(self.input.first_index),
-            (Marker::Invalid(script), Phase::Running) if script < self.input.syntax_checks.len() => {
+            (Marker::Invalid(script), Phase::Running { .. }) if script < self.input.syntax_checks.len() => {
                 self.phase = Phase::Decided(Ending::Invalid { script });
                 self.updates.push(Update::SyntaxError);
             }
-            (Marker::Begin(index), Phase::Running) if self.input.step(index).is_some() => {
+            (Marker::Begin(index), Phase::Running { next }) if may_begin(self.input, index, *next) => {
                 self.phase = Phase::InStep(RunningStep {
                     index,
                     began: now,
@@ -354,7 +356,7 @@ impl<'a> Monitor<'a> {
             (Marker::Fail, Phase::InStep(step)) => {
                 self.phase = Phase::Decided(Ending::Failed { step: step.index })
             }
-            (Marker::Fail, Phase::Running) => self.phase = Phase::Decided(Ending::StagingFailed),
+            (Marker::Fail, Phase::Running { .. }) => self.phase = Phase::Decided(Ending::StagingFailed),
             (Marker::Leftover(path), _) => self.updates.push(Update::Leftover(path)),
             (Marker::Ended, _) => {
                 self.closing.is_cleaned_up = true;
@@ -386,7 +388,16 @@ impl<'a> Monitor<'a> {
     }
 
     fn go_on_to(&mut self, index: usize) {
-        self.phase =
-            if self.input.step(index).is_some() { Phase::Running } else { Phase::Decided(Ending::Completed) };
+        self.phase = if self.input.step(index).is_some() {
+            Phase::Running { next: index }
+        } else {
+            Phase::Decided(Ending::Completed)
+        };
     }
+}
+
+/// Steps begin in turn. The host passes in silence only over a wait that it does not need.
+fn may_begin(input: &CompileInput, index: usize, next: usize) -> bool {
+    let is_wait = |index| input.step(index).is_some_and(|step| matches!(step.task, Task::AwaitFirstBoot(_)));
+    index >= next && input.step(index).is_some() && (next..index).all(is_wait)
 }
