@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use crate::lab::{Lab, repository, run, tool};
+use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
+
+use crate::lab::{Lab, check_each, repository, run, tool};
 
 fn pages() -> Vec<PathBuf> {
     let manual = fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
@@ -61,19 +63,41 @@ fn every_hcl_block_in_the_manual_is_valid_and_formatted() {
     assert!(count >= 10, "{count}");
 }
 
-#[test]
-fn every_local_link_leads_somewhere() {
-    for page in pages() {
-        let text = fs::read_to_string(&page).unwrap();
-        for target in text
-            .split("](")
-            .skip(1)
-            .map(|rest| rest.split([')', '#']).next().unwrap())
-            .filter(|target| !target.starts_with("http"))
-        {
-            assert!(page.with_file_name(target).exists(), "{}: {target}", page.display());
+/// The anchors that GitHub gives a page's headings.
+fn anchors(markdown: &str) -> Vec<String> {
+    let (mut anchors, mut heading) = (Vec::new(), String::new());
+    for event in Parser::new(markdown) {
+        match event {
+            Event::Start(Tag::Heading { .. }) => heading.clear(),
+            Event::Text(text) | Event::Code(text) => heading += &text.to_lowercase().replace(' ', "-"),
+            Event::End(TagEnd::Heading(_)) => {
+                anchors.push(heading.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), ""));
+            }
+            _ => {}
         }
     }
+    anchors
+}
+
+#[test]
+fn every_local_link_leads_to_a_file_and_a_heading_that_exist() {
+    let mut links = Vec::new();
+    for page in pages() {
+        for event in Parser::new_ext(&fs::read_to_string(&page).unwrap(), Options::ENABLE_TABLES) {
+            if let Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) = event
+                && !dest_url.starts_with("http")
+            {
+                links.push((page.clone(), dest_url.to_string()));
+            }
+        }
+    }
+    assert!(links.iter().any(|(_, link)| link.contains('#')));
+    check_each(links, |(page, link)| {
+        let (file, anchor) = link.split_once('#').unwrap_or((&link, ""));
+        let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+        assert!(target.exists());
+        assert!(anchor.is_empty() || anchors(&fs::read_to_string(target).unwrap()).contains(&anchor.into()));
+    });
 }
 
 #[test]
@@ -85,5 +109,5 @@ fn every_message_under_troubleshooting_is_one_that_the_product_has() {
     let messages: Vec<&str> =
         ours.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next()).collect();
     assert!(messages.len() > 20);
-    messages.iter().for_each(|message| assert!(source.contains(message), "{message}"));
+    check_each(messages, |message| assert!(source.contains(message)));
 }
