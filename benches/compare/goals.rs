@@ -214,9 +214,9 @@ fn late_start() -> String {
                 let (lab, host, port) = (&bench.lab, &bench.host, 2300 + delay as u16);
                 lab.configure(&format!("connection {{\n{}}}\n{provisioner}", lab.login_at("deploy", port)));
                 let _ = std::fs::remove_dir_all(lab.path(&delay.to_string()));
-                ["main.tf", "id"]
-                    .into_iter()
-                    .for_each(|name| lab.write(format!("{delay}/{name}"), lab.read(name)));
+                for name in ["main.tf", "id"] {
+                    lab.write(format!("{delay}/{name}"), lab.read(name));
+                }
                 let mut running =
                     lab.start_terraform(&[&format!("-chdir={delay}"), "apply", "-auto-approve"]);
                 running.wait_for("Provisioning with");

@@ -36,9 +36,10 @@ pub enum LineEndings {
 
 impl LineEndings {
     pub fn apply(self, text: &str) -> Cow<'_, str> {
-        match self == Self::Unix && text.contains('\r') {
-            true => String::from_utf8(to_unix(text.as_bytes())).expect("only ASCII changed").into(),
-            false => text.into(),
+        if self == Self::Unix && text.contains('\r') {
+            String::from_utf8(to_unix(text.as_bytes())).expect("only ASCII changed").into()
+        } else {
+            text.into()
         }
     }
 }

@@ -48,9 +48,10 @@ impl Excerpts {
         let masked = if is_quoted { self.mask(last_lines) } else { String::new() };
         let mut parts = Vec::new();
         if masked != last_lines {
-            let reason = match is_quoted {
-                true => "Text from the arguments is masked below",
-                false => "The host's output is left out of this error",
+            let reason = if is_quoted {
+                "Text from the arguments is masked below"
+            } else {
+                "The host's output is left out of this error"
             };
             let advice = if is_quoted { r#""full""# } else { r#""masked" or "full""# };
             parts.push(format!(

@@ -102,9 +102,10 @@ fn coloured(text: &str) -> String {
                 .filter(|(effect, _)| style.get_effects().contains(*effect))
                 .map(|(_, rule)| rule),
         );
-        match css.is_empty() {
-            true => html += &html_escape(&stretch),
-            false => html.extend(["<span style=\"", &css, "\">", &html_escape(&stretch), "</span>"]),
+        if css.is_empty() {
+            html += &html_escape(&stretch)
+        } else {
+            html.extend(["<span style=\"", &css, "\">", &html_escape(&stretch), "</span>"])
         }
     }
     html

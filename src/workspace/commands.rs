@@ -145,9 +145,10 @@ impl Workspace {
             // This command has no -json, so its events are log lines.
             let more = runner.workspace.setup.variables_argument().into_iter().chain(operands);
             let ran = runner.report(&["import", "-no-color"], more).await?;
-            match ran.complains("Cannot import non-existent remote object") {
-                true => Ok(Import::NoSuchObject),
-                false => ran.success().map(|_| Import::Imported),
+            if ran.complains("Cannot import non-existent remote object") {
+                Ok(Import::NoSuchObject)
+            } else {
+                ran.success().map(|_| Import::Imported)
             }
         })
     }

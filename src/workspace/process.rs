@@ -112,7 +112,9 @@ impl Runner {
                 EventKind::Diagnostic(error) if event.level == Level::Error => ran.errors.push(error.clone()),
                 EventKind::Summary(changes) => ran.changes = *changes,
                 EventKind::Log if event.message == "Emergency state dump" => {
-                    state::dumped(line).into_iter().for_each(|state| drop(self.dumped_state.set(state)));
+                    if let Some(state) = state::dumped(line) {
+                        let _ = self.dumped_state.set(state);
+                    }
                 }
                 _ => {}
             }

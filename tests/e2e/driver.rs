@@ -4,8 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::lab::{Host, Lab, Outcome, Tool, check_each, run, tool, wait_until};
-use crate::lab::TFBOOT;
+use crate::lab::{Host, Lab, Outcome, TFBOOT, Tool, check_each, run, tool, wait_until};
 use crate::workspace::BOTH;
 
 /// A lab where nothing is installed, and the tool is found on the `PATH`.

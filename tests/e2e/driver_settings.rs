@@ -7,8 +7,7 @@ use nix::unistd::Pid;
 
 use crate::driver::{setting, tfboot};
 use crate::lab::web::{Response, Web};
-use crate::lab::{Daemon, Lab, Tool, check_each, wait_until};
-use crate::lab::TFBOOT;
+use crate::lab::{Daemon, Lab, TFBOOT, Tool, check_each, wait_until};
 use crate::workspace::BOTH;
 
 fn configure_counted(lab: &Lab) {

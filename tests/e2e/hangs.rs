@@ -90,8 +90,12 @@ fn a_link_that_dies_silently_fails_within_a_minute() {
         direct.port, uploading.port, bastion.port
     ));
     let mut running = lab.start_apply(&[]);
-    ["started 0", "started 1", "Uploading"].into_iter().for_each(|text| running.wait_for(text));
-    [&bastion, &direct, &uploading].into_iter().for_each(|relay| relay.counts.frozen.store(true, SeqCst));
+    for text in ["started 0", "started 1", "Uploading"] {
+        running.wait_for(text);
+    }
+    for relay in [&bastion, &direct, &uploading] {
+        relay.counts.frozen.store(true, SeqCst);
+    }
     let frozen = Instant::now();
     let outcome = running.finish();
     assert_eq!(outcome.fails().count(r#"The outcome of "Run inline commands" is unknown"#), 2);

@@ -2,8 +2,7 @@
 
 use tfboot::workspace::inventory::Inventory;
 
-use crate::lab::{Lab, check_each};
-use crate::lab::TFBOOT;
+use crate::lab::{Lab, TFBOOT, check_each};
 use crate::workspace::{BOTH, Driven};
 
 /// Each resource that has something attached, on a line.

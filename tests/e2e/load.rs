@@ -44,9 +44,10 @@ fn with_a_tenth_of_the_links_cut_each_of_200_instances_is_right_or_says_why() {
         let path = |name| format!("/srv/{}/{name}", instance["index_key"]);
         assert!(!host.exists(&path("data")) || host.bytes(&path("data")) == noise(100_000, 1));
         assert!(!host.exists(&path("runs")) || host.read(&path("runs")) == "run\n");
-        match instance["status"] == "tainted" {
-            true => failed += 1,
-            false => assert!(host.exists(&path("done")) && host.exists(&path("data"))),
+        if instance["status"] == "tainted" {
+            failed += 1
+        } else {
+            assert!(host.exists(&path("done")) && host.exists(&path("data")))
         }
     }
     assert!(instances.len() == 200 && (1..=22).contains(&failed), "{failed}");

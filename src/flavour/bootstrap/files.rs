@@ -89,9 +89,10 @@ impl FileBlock {
     fn add_source(&self, source: &str, tree: &mut Tree) -> Result<()> {
         let root = local::expand(source);
         let Destination { path: destination, is_folder } = Destination::new(&self.destination);
-        let keeps_name = match local::inspect(&root)?.is_dir() {
-            true => !source.trim_end_matches('.').ends_with(std::path::is_separator),
-            false => is_folder,
+        let keeps_name = if local::inspect(&root)?.is_dir() {
+            !source.trim_end_matches('.').ends_with(std::path::is_separator)
+        } else {
+            is_folder
         };
         let destination = match root.file_name().filter(|_| keeps_name) {
             Some(name) => format!("{destination}/{}", name.to_string_lossy()),

@@ -38,9 +38,10 @@ impl ChefClient {
         let needs_user = self.needs_user();
         let has_user = self.user_name.is_some() && (self.user_key.is_some() || self.user_key_path.is_some());
         let needs_profile = self.profile.is_some() || self.server_url.is_none() || needs_user && !has_user;
-        let profile = match needs_profile {
-            true => diagnostics.check("profile", Profile::load(self.profile.as_deref())),
-            false => Some(Profile::default()),
+        let profile = if needs_profile {
+            diagnostics.check("profile", Profile::load(self.profile.as_deref()))
+        } else {
+            Some(Profile::default())
         };
 
         let trusted = self.trusted(self.server_url.is_none(), diagnostics);

@@ -82,12 +82,13 @@ impl ChefClient {
         let mut attributes = self.attributes(diagnostics);
         let in_attributes =
             attributes.shift_remove("run_list").and_then(|list| serde_json::from_value(list).ok());
-        let run_list = match uses_policy {
-            true => Some(Vec::new()),
-            false => diagnostics.check(
+        let run_list = if uses_policy {
+            Some(Vec::new())
+        } else {
+            diagnostics.check(
                 "run_list",
                 listed.or(in_attributes).context("is required without a policy; it may be []"),
-            ),
+            )
         };
         Node {
             name: self.node_name.clone(),

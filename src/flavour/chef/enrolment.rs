@@ -132,9 +132,8 @@ impl Enrolment {
                     .notice("This machine cannot reach the Chef Server, so requests go through the host")
                     .await;
                 self.go_through(connection);
-                stop.guard(self.read_server()).await.map_err(|error| match error.is::<Unreachable>() {
-                    true => anyhow::anyhow!("{unreachable}\n{error}"),
-                    false => error,
+                stop.guard(self.read_server()).await.map_err(|error| {
+                    if error.is::<Unreachable>() { anyhow::anyhow!("{unreachable}\n{error}") } else { error }
                 })?
             }
         };
@@ -223,9 +222,10 @@ impl Enrolment {
                 // A run that is being stopped makes no new connection, and uses the one it has.
                 let _ = self.follow_connection(session).await;
                 let mut registrar = Registrar { server: &mut self.access.server, user, name: &name };
-                match is_delivered {
-                    true => registrar.delete_further_keys().await,
-                    false => registrar.restore(records, &public_key).await,
+                if is_delivered {
+                    registrar.delete_further_keys().await
+                } else {
+                    registrar.restore(records, &public_key).await
                 }
             };
             if let Err(error) =

@@ -55,9 +55,10 @@ impl ClientCertVerifier for PinnedClient {
         _: &[CertificateDer<'_>],
         _: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match *presented == self.0 {
-            true => Ok(ClientCertVerified::assertion()),
-            false => Err(CertificateError::UnknownIssuer.into()),
+        if *presented == self.0 {
+            Ok(ClientCertVerified::assertion())
+        } else {
+            Err(CertificateError::UnknownIssuer.into())
         }
     }
 

@@ -239,11 +239,10 @@ impl Login<'_> {
         }
         let can_ever_work = key.is_some() || password.is_some() || *agent && self.agent_fault.is_none();
         self.client.log_out().await;
-        match can_ever_work {
-            true => RefusalKind::Login.because(reason),
-            false => {
-                RefusalKind::Fatal.because(reason + "; set private_key or password in the connection block")
-            }
+        if can_ever_work {
+            RefusalKind::Login.because(reason)
+        } else {
+            RefusalKind::Fatal.because(reason + "; set private_key or password in the connection block")
         }
     }
 }

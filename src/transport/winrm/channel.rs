@@ -109,10 +109,12 @@ impl Endpoint {
             let secured = timeout(HANDSHAKE_DEADLINE, tls::connect(stream, &self.address.host, trust)).await;
             let (secured, chain) = secured
                 .unwrap_or_else(|_| Err(anyhow!("the port is open, but TLS stalls")))
-                .map_err(|error| match error.is::<Untrusted>() {
-                    // First-boot set-up may yet install the expected certificate.
-                    true => Login.because(format_args!("{error}; set cacert, or insecure = true")),
-                    false => Unreachable.because(error),
+                .map_err(|error| {
+                    if error.is::<Untrusted>() {
+                        Login.because(format_args!("{error}; set cacert, or insecure = true"))
+                    } else {
+                        Unreachable.because(error)
+                    }
                 })?;
             (stream, certificate) = (secured, chain.into_iter().next());
         }

@@ -176,10 +176,7 @@ impl Server {
 
 impl Reply {
     pub fn success(self) -> Result<Value> {
-        match self.status.is_success() {
-            true => Ok(self.body),
-            false => Err(self.into_error()),
-        }
+        if self.status.is_success() { Ok(self.body) } else { Err(self.into_error()) }
     }
 
     pub fn unless_absent(self) -> Result<Option<Value>> {

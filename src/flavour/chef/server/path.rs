@@ -114,10 +114,8 @@ impl Path {
                 async { anyhow::Ok(proxy.open(self.dial(&proxy.address).await?, &url.address()).await?) };
             through_proxy.await.with_context(|| format!("proxy {}", proxy.address))
         };
-        let (deadline, origin) = match self.is_direct() {
-            true => (DIRECT_DEADLINE, "this machine"),
-            false => (TUNNEL_DEADLINE, "the host"),
-        };
+        let (deadline, origin) =
+            if self.is_direct() { (DIRECT_DEADLINE, "this machine") } else { (TUNNEL_DEADLINE, "the host") };
         let opened = timeout(deadline, open).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
         opened.map_err(|cause| {
             Unreachable(format!("Cannot reach the Chef Server at {} from {origin}\n{cause:#}", url.address()))

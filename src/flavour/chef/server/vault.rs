@@ -175,9 +175,10 @@ impl VaultAdmin<'_> {
 
     async fn secret(&mut self, item: &Item, keys: &Value) -> Result<Vec<u8>> {
         let name = &self.user.name;
-        let sparse = match keys["mode"] == "sparse" {
-            true => self.server.get(self.user, item.sparse_path(name)).await?,
-            false => None,
+        let sparse = if keys["mode"] == "sparse" {
+            self.server.get(self.user, item.sparse_path(name)).await?
+        } else {
+            None
         };
         let decrypt = || {
             let encoded: String =
