@@ -78,7 +78,9 @@ pub fn passwords_in_url(url: &str) -> Vec<String> {
 
 /// The other ways in which shells and JSON write one line of a secret.
 pub fn spellings(line: &str) -> Vec<String> {
-    if line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_.".contains(&byte)) {
+    let is_plain = line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=-_.".contains(&byte));
+    // The original bytes of a binary file are lost here, so its spellings would match nothing.
+    if is_plain || line.contains(char::REPLACEMENT_CHARACTER) {
         return Vec::new();
     }
     let escaping = |is_special: &dyn Fn(char) -> bool| {
