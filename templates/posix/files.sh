@@ -66,6 +66,8 @@ open_batch() {
   done
   pending=$target/.tfboot-$id${outer:+-link}
   if said=$(LC_ALL=C mkdir -m 700 "$pending" 2>&1); then
+    # BusyBox drops the bit by which new files take their folder's group.
+    [ ! -g "$target" ] || [ -g "$pending" ] || chmod g+s "$pending" || fail
     copy_access "$@"
   else
     # The folder takes nothing new, as under /proc, but its files may be writable.
@@ -121,6 +123,7 @@ give_access() {
   done
   for new; do [ -e "$new" ] || true >"$new" || fail; done
   if ! chown "${wanted#*,}" "$@" 2>/dev/null; then
+    chown ":${wanted#*:}" "$@" 2>/dev/null
     # Only the old file can keep its owner.
     for new; do case $owner in '' | :*) in_place=$in_place/${new##*/}/ ;; esac; done
   fi
@@ -146,8 +149,15 @@ give_new_files_to_login() {
 overwrite() {
   old=$target/${1##*/}
   is_plain "$old" || fail "${said:-$old changed during the run.}"
-  [ -z "$owner$mode" ] && { [ -z "$executable" ] || [ -x "$old" ]; } || set_access "$old"
-  cat "$1" >"$old" && rm -f "$1" || fail
+  # Only its owner may set a file's mode, even to the one that it has.
+  if [ -n "$mode" ]; then has_mode=$(find "$old" -perm "$mode"); else has_mode=yes; fi
+  [ -z "$owner" ] && [ -n "$has_mode" ] && { [ -z "$executable" ] || [ -x "$old" ]; } || set_access "$old"
+  locked=
+  [ -w "$old" ] || ! chmod u+w "$old" 2>/dev/null || locked=yes
+  cat "$1" >"$old" && rm -f "$1"
+  written=$?
+  [ -z "$locked" ] || chmod u-w "$old" || fail
+  [ "$written" = 0 ] || fail
 }
 
 # move_into_place NAME...: leaves behind only the files whose places are trusted links.

@@ -149,3 +149,22 @@ fn a_new_folder_of_secrets_admits_only_those_who_may_read_them() {
     lab.bootstrap(&lab.login("root"), &blocks).succeeds();
     assert_eq!(host.sh("cd /srv; stat -c %a . private private/inner shared/inner"), "755\n700\n700\n750\n");
 }
+
+#[test]
+fn without_sudo_a_file_keeps_its_group_whatever_else_is_given() {
+    let (lab, host) = Lab::with_host();
+    host.sh("sed -i '/^ops:/s/$/plain/' /etc/group; cd /srv; chown plain .; echo old | tee same taken locked
+         chown www-data:ops same taken; chown plain:www-data locked; chmod 660 same taken; chmod 440 locked");
+    let cases = [
+        ("same", "mode = \"0660\"", "660 www-data:ops"),
+        ("taken", "owner = \"plain\"", "660 plain:ops"),
+        ("locked", "", "440 plain:www-data"),
+    ];
+    check_each(cases, |(name, more, access)| {
+        place(&lab, "plain", &format!("/srv/{name}"), more).succeeds();
+        assert_eq!(
+            host.sh(&format!("cd /srv; stat -c '%a %U:%G' {name}; cat {name}")),
+            format!("{access}\nnew")
+        );
+    });
+}
