@@ -4,7 +4,12 @@
 # Set above: tfboot_name, the unguessable name of the note in the script's folder.
 set -e;
 tfboot_folder=${0%/*};
-tfboot_stopped=;
+
+# tfboot_call HELPER ARGUMENT...: under the user's -a, our variables would be exported.
+tfboot_call() {
+  case $- in *a*) set +a; if "$@"; then set -a; return 0; else set -- "$?"; set -a; return "$1"; fi;; esac;
+  "$@";
+};
 
 # The script may have cleared the temp folder. Only a folder of our own will do.
 tfboot_has_note() {
@@ -18,28 +23,33 @@ tfboot_note() { tfboot_has_note && echo "$1" 1<>"$tfboot_folder/$tfboot_name"; }
 
 tfboot_restore() { return "$tfboot_status"; };
 
-# tfboot_at LINE PIPELINE LAST_ARGUMENT: notes where the script is, and clears a pipeline's record.
+# tfboot_at STATUS LINE PIPELINE LAST_ARGUMENT [GROUP CODES]: notes where the script is, and clears a
+# pipeline's record. In a group that may end with a question, it also notes the codes that would mean no.
 tfboot_at() {
-  tfboot_status=$? tfboot_last=$3;
-  tfboot_note "$1" && [ -n "$2" ] && true >|"$tfboot_folder/$tfboot_name.$$.$2";
+  tfboot_status=$1 tfboot_last=$4 tfboot_group=${5:+$tfboot_folder/$tfboot_name.$$.$5};
+  tfboot_note "$2" && [ -n "$3" ] && true >|"$tfboot_folder/$tfboot_name.$$.$3";
+  [ -z "$tfboot_group" ] || echo "$6" >|"$tfboot_group";
   return "$tfboot_status";
 };
 
 # tfboot_excuse CODES: clears tfboot_code if it is one of the codes by which a question says no.
+# A group's name stands for the codes of the last command that it began.
 tfboot_excuse() {
-  case " $1 " in *" $tfboot_code "* | *" any "*) [ -n "$tfboot_stopped" ] || tfboot_code=0;; esac;
+  tfboot_codes=$1;
+  case $1 in group*) [ ! -e "$tfboot_folder/$tfboot_name.$$.$1" ] ||
+    read -r tfboot_codes <"$tfboot_folder/$tfboot_name.$$.$1";; esac;
+  case " $tfboot_codes " in *" $tfboot_code "* | *" any "*) tfboot_code=0;; esac;
 };
 
-# tfboot_ended PIPELINE POSITION CODES: records that a command of a pipeline has ended. This
+# tfboot_ended STATUS PIPELINE POSITION CODES: records that a command of a pipeline has ended. This
 # happens before its pipes close, so a reader is in the record before the writer that it cut off.
 tfboot_ended() {
-  tfboot_status=$?;
-  tfboot_code=$tfboot_status;
+  tfboot_status=$1 tfboot_code=$1;
   case $- in *e*) ;; *) return "$tfboot_status";; esac;
-  tfboot_excuse "$3";
+  tfboot_excuse "$4";
   # The codes of SIGPIPE in most shells, and in ksh93.
   case $tfboot_code in 141 | 269) tfboot_code=0;; esac;
-  { tfboot_has_note && echo "$2:$tfboot_code" >>"$tfboot_folder/$tfboot_name.$$.$1"; } ||
+  { tfboot_has_note && echo "$3:$tfboot_code" >>"$tfboot_folder/$tfboot_name.$$.$2"; } ||
     [ "$tfboot_code" = 0 ] || kill -s USR2 $$;
   return "$tfboot_status";
 };
@@ -54,16 +64,15 @@ tfboot_find_failure() {
   done;
 };
 
-# tfboot_check LINE PIPELINE CODES LAST_ARGUMENT: fails if the command before it has failed.
+# tfboot_check STATUS LINE PIPELINE CODES LAST_ARGUMENT: fails if the command before it has failed.
 tfboot_check() {
-  tfboot_status=$? tfboot_last=$4;
-  tfboot_code=$tfboot_status;
+  tfboot_status=$1 tfboot_code=$1 tfboot_last=$5;
   case $- in *e*) ;; *) return 0;; esac;
-  tfboot_excuse "$3";
-  [ -z "$2" ] || [ ! -e "$tfboot_folder/$tfboot_name.$$.$2" ] ||
-    tfboot_find_failure <"$tfboot_folder/$tfboot_name.$$.$2";
+  tfboot_excuse "$4";
+  [ -z "$3" ] || [ ! -e "$tfboot_folder/$tfboot_name.$$.$3" ] ||
+    tfboot_find_failure <"$tfboot_folder/$tfboot_name.$$.$3";
   [ "$tfboot_code" != 0 ] || return 0;
-  tfboot_stopped=yes;
-  tfboot_note "$1 check";
+  [ -z "$tfboot_group" ] || echo >|"$tfboot_group";
+  tfboot_note "$2 check";
   return "$tfboot_code";
 };

@@ -171,3 +171,10 @@ fn a_script_can_run_itself_again_under_sudo_and_keeps_its_checks() {
     let outcome = lab.bootstrap(&lab.login("deploy"), &inline(&[again, "id -u", "false", "echo never"]));
     assert_eq!(outcome.fails().says("inline entry 3").host_lines(), ["0"]);
 }
+
+#[test]
+fn a_reader_can_still_end_its_writer_as_a_child_of_the_script() {
+    let (lab, _host) = Lab::with_host();
+    let follow = "tail -f /srv/log | while read -r line; do echo $line; pkill -P $$ tail; done";
+    assert_eq!(apply(&lab, &["echo ready >/srv/log", follow]).succeeds().host_lines()[0], "ready");
+}

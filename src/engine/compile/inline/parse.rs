@@ -152,7 +152,7 @@ fn certain_error(text: &str) -> Option<&'static str> {
         .split("${")
         .skip(1)
         .any(|rest| rest.split('}').next().is_some_and(|inside| inside.contains(['\'', '"', '(', '#'])));
-    let doubtful = ["select", "coproc", "[[", "((", "( (", "$'", "$[", "<<"];
+    let doubtful = ["select", "coproc", "[[", "((", "( (", "$'", "$[", "$$(", "<<"];
     if doubtful.iter().any(|construct| text.contains(construct))
         || has_quote_in_braces
         || text.contains("case") && text.contains("$(")

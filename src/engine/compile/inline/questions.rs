@@ -1,6 +1,6 @@
 //! Tells the commands that answer a question with their exit code from those that do something.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::parse::{self, Command, Kind, Pipeline, Statement};
 
@@ -45,11 +45,37 @@ pub type Codes = BTreeSet<&'static str>;
 #[derive(Default)]
 pub struct Questions {
     functions: HashMap<String, Codes>,
+    /// The functions that do something before they ask.
+    busy_functions: HashSet<String>,
 }
 
 impl Questions {
     pub fn learn_function(&mut self, name: &str, body: &Command) {
         self.functions.insert(name.to_owned(), self.no_of_command(body));
+        if !self.only_asks(body) {
+            self.busy_functions.insert(name.to_owned());
+        }
+    }
+
+    /// In a pipeline, `-e` may end a function early, and its body has no checks that would say where.
+    pub fn no_of_writer(&self, command: &Command) -> Codes {
+        match &command.kind {
+            Kind::Simple(words) if self.busy_functions.contains(&words[0]) => Codes::new(),
+            _ => self.no_of_command(command),
+        }
+    }
+
+    /// Whether nothing in the command but a question can fail.
+    fn only_asks(&self, command: &Command) -> bool {
+        match &command.kind {
+            Kind::Compound(bodies) => {
+                let pipelines = bodies.iter().flatten().flat_map(|statement| &statement.pipelines);
+                pipelines.filter_map(|pipeline| pipeline.commands.last()).all(|last| self.only_asks(last))
+            }
+            Kind::Simple(words) if ["local", "echo", "printf"].contains(&words[0].as_str()) => true,
+            Kind::Assignment(value) if !value.contains("$(") && !value.contains('`') => true,
+            _ => !self.no_of_writer(command).is_empty(),
+        }
     }
 
     pub fn no_of_pipeline(&self, pipeline: &Pipeline) -> Codes {
@@ -94,6 +120,9 @@ fn look_up(words: &[String]) -> Codes {
     let Some((program, arguments)) = without_sudo(words).split_first() else {
         return Codes::new();
     };
+    // What follows the options of `command` is another program's.
+    let options = arguments.iter().take_while(|word| word.starts_with('-')).count();
+    let arguments = if program == "command" { &arguments[..options] } else { arguments };
     let matches = |question: &str| {
         let (name, pattern) = question.split_once(' ').unzip();
         let has_argument = |pattern: &str| match pattern.strip_suffix('*') {

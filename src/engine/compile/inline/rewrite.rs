@@ -26,7 +26,8 @@ pub fn rewrite(script: &str, parsed: &Parsed, note: &str) -> (String, usize) {
         text: String::new(),
         copied: 0,
         line: 1,
-        pipelines: 0,
+        records: 0,
+        signals_children: script.contains("-P $$"),
         questions: Questions::default(),
         status_readers: HashSet::new(),
     };
@@ -40,13 +41,13 @@ pub fn rewrite(script: &str, parsed: &Parsed, note: &str) -> (String, usize) {
         if *starts_line && !rewriter.reads_status(statement) {
             last_line = rewriter.line;
         }
-        rewriter.statement(statement, statements.get(index + 1).map(|(_, next)| *next), false);
+        rewriter.statement(statement, statements.get(index + 1).map(|(_, next)| *next), Context::default());
     }
     if let Some(unread) = &parsed.unread {
         rewriter.copy_to(unread.offset);
         if !script[unread.offset..].starts_with("#!") {
             rewriter.text.extend(helpers.take());
-            rewriter.note("");
+            rewriter.note("", Context::default(), &[]);
         }
         // Only one line is known to be one command.
         last_line = unread.line + usize::from(script[unread.offset..].trim_end().contains('\n'));
@@ -61,16 +62,29 @@ struct Rewriter<'a> {
     /// How much of the script is in `text`, and the line at which that ends.
     copied: usize,
     line: usize,
-    pipelines: usize,
+    /// How many pipelines and groups have been given a record.
+    records: usize,
+    /// `pkill -P $$` would miss a writer that runs in a subshell of ours, and so never end it.
+    signals_children: bool,
     questions: Questions,
     /// The functions that read the status of a pipeline.
     status_readers: HashSet<&'a str>,
 }
 
+/// Where a statement stands.
+#[derive(Clone, Copy, Default)]
+struct Context {
+    /// The shell ignores `-e` here, as on the left of `&&`, so every command needs a check of ours.
+    is_tested: bool,
+    /// The record of the enclosing group, if that group's no may be excused.
+    group: Option<usize>,
+    /// Whether the statement can give that group its exit code by answering no.
+    ends_group: bool,
+}
+
 impl<'a> Rewriter<'a> {
-    /// `next` runs right after the statement. `is_tested` says that the shell ignores `-e` here,
-    /// as it does on the left of `&&`, so that every command needs a check of ours.
-    fn statement(&mut self, statement: &'a Statement, next: Option<&'a Statement>, is_tested: bool) {
+    /// `next` runs right after the statement.
+    fn statement(&mut self, statement: &'a Statement, next: Option<&'a Statement>, context: Context) {
         let reads_status = self.reads_status(statement);
         let keeps_own_rule = statement.has_or || statement.is_background;
         let last = statement.pipelines.len() - 1;
@@ -78,39 +92,45 @@ impl<'a> Rewriter<'a> {
         if reads_status || keeps_own_rule || is_watched_inside {
             self.copy_to(statement.pipelines[0].span.start);
             if !reads_status {
-                self.note("");
+                self.note("", context, &statement.pipelines);
             }
             if let ([only], false) = (&statement.pipelines[..], keeps_own_rule) {
-                self.commands(only, None, next, is_tested);
+                self.commands(only, None, next, context);
             }
             return;
         }
         for (index, pipeline) in statement.pipelines.iter().enumerate() {
             self.copy_to(pipeline.span.start);
             self.insert(if last > 0 { "{ " } else { "" });
-            self.pipeline(pipeline, next.filter(|_| index == last), is_tested || index < last);
+            let is_tested = context.is_tested || index < last;
+            self.pipeline(pipeline, next.filter(|_| index == last), Context { is_tested, ..context });
             self.insert(if last > 0 { "; }" } else { "" });
         }
     }
 
-    fn pipeline(&mut self, pipeline: &'a Pipeline, next: Option<&'a Statement>, is_tested: bool) {
+    fn pipeline(&mut self, pipeline: &'a Pipeline, next: Option<&'a Statement>, mut context: Context) {
         let is_watched = next.is_some_and(|next| self.reads_status(next));
-        let is_recorded = pipeline.commands.len() > 1 && !pipeline.is_negated && !is_watched;
-        let record = is_recorded.then(|| {
-            self.pipelines += 1;
-            self.pipelines
-        });
+        let is_recorded =
+            pipeline.commands.len() > 1 && !(pipeline.is_negated || is_watched || self.signals_children);
+        let record = is_recorded.then(|| self.new_record());
         let (line, name) = (self.line, record.map(|number| number.to_string()).unwrap_or_default());
-        self.note(&name);
-        self.commands(pipeline, record, next, is_tested);
+        self.note(&name, context, std::slice::from_ref(pipeline));
+        let mut no = String::new();
+        if context.is_tested {
+            no = words(&self.questions.no_of_pipeline(pipeline));
+            if !no.is_empty() && !pipeline.is_negated && pipeline.commands.last().is_some_and(is_group) {
+                let group = context.group.unwrap_or_else(|| self.new_record());
+                context = Context { group: Some(group), ends_group: true, ..context };
+                no = group_name(group);
+            }
+        }
+        self.commands(pipeline, record, next, context);
         self.copy_to(pipeline.span.end);
 
-        // Everything else is checked by `-e`.
-        if !is_watched && (is_tested || is_recorded || pipeline.is_negated) {
-            let no = if is_tested { self.questions.no_of_pipeline(pipeline) } else { Codes::new() };
+        // Everything else is checked by `-e`. It ends with a brace, since a keyword may follow at once.
+        if !is_watched && (context.is_tested || is_recorded || pipeline.is_negated) {
             self.insert(&format!(
-                r#"; {{ tfboot_check {line} "{name}" "{}" "${{_-}}"; }} 2>/dev/null || exit; {{ {RESTORE} }} 2>/dev/null"#,
-                words(&no)
+                r#"; {{ tfboot_call tfboot_check "$?" {line} "{name}" "{no}" "${{_-}}"; }} 2>/dev/null || exit; {{ {{ {RESTORE} }} 2>/dev/null; }}"#
             ));
         }
     }
@@ -121,7 +141,7 @@ impl<'a> Rewriter<'a> {
         pipeline: &'a Pipeline,
         record: Option<usize>,
         next: Option<&'a Statement>,
-        is_tested: bool,
+        context: Context,
     ) {
         if pipeline.is_negated {
             return;
@@ -129,41 +149,54 @@ impl<'a> Rewriter<'a> {
         for (position, command) in (1..).zip(&pipeline.commands) {
             self.copy_to(command.span.start);
             let is_last = position == pipeline.commands.len();
+            let no = words(&self.questions.no_of_writer(command));
+            // A writer runs beside the others, so it has a record of its own.
+            let group = (!is_last && !no.is_empty() && is_group(command)).then(|| self.new_record());
+            let inside = if is_last { context } else { Context { group, ends_group: true, ..context } };
+            let no = (!is_last).then(|| group.map_or(no, group_name));
             let (before, after) =
-                record.map(|record| self.wrapping(command, record, position, is_last)).unwrap_or_default();
+                record.map(|record| self.wrapping(command, record, position, no)).unwrap_or_default();
             self.insert(&before);
-            self.descend(command, next.filter(|_| pipeline.commands.len() == 1), is_tested);
+            self.descend(command, next.filter(|_| pipeline.commands.len() == 1), inside);
             self.copy_to(command.span.end);
             self.insert(&after);
         }
     }
 
-    /// What goes before and after a command of a pipeline.
-    fn wrapping(&self, command: &Command, record: usize, position: usize, is_last: bool) -> (String, String) {
+    /// What goes before and after a command of a pipeline. Each but the last has its codes for no.
+    fn wrapping(
+        &self,
+        command: &Command,
+        record: usize,
+        position: usize,
+        no: Option<String>,
+    ) -> (String, String) {
         let name = if let Kind::Simple(words) = &command.kind { words[0].as_str() } else { "" };
         // To dash, `&>` sends the command to the background, where it would lose its input.
         let may_detach = self.script[command.span.clone()].contains("&>");
-        if SHELL_REPORTERS.contains(&name) || is_last && (may_detach || NON_READERS.contains(&name)) {
+        if SHELL_REPORTERS.contains(&name) || no.is_none() && (may_detach || NON_READERS.contains(&name)) {
             return Default::default();
         }
-        let ended = |no: &str| format!(r#"{{ tfboot_ended {record} {position} "{no}" && :; }} 2>/dev/null"#);
-        if is_last {
+        let ended = |no: &str| {
+            format!(r#"{{ tfboot_call tfboot_ended "$?" {record} {position} "{no}" && :; }} 2>/dev/null"#)
+        };
+        let Some(no) = no else {
             // Some shells run this one in the script's own process, so it gets no trap.
             return ("{ ".into(), format!("; {}; }}", ended("any")));
-        }
-        // A trap, since `command || report` would turn `-e` off inside the command.
-        let trap = ended(&words(&self.questions.no_of_command(command)));
-        let before = format!("( {{ trap '{trap} || :' EXIT; {RESTORE} }} 2>/dev/null; ");
-        // A function could replace the trap, and zsh skips the trap when `-e` ends a function.
-        if name.is_empty() { (before, " )".into()) } else { (before + "( ", " ) )".into()) }
+        };
+        // A trap, since `command || report` would turn `-e` off inside the command. The inner subshell
+        // is there because the command could replace the trap, and zsh skips it when `-e` ends a function.
+        (format!("( {{ trap '{} || :' EXIT; {RESTORE} }} 2>/dev/null; ( ", ended(&no)), " ) )".into())
     }
 
-    fn descend(&mut self, command: &'a Command, next: Option<&'a Statement>, is_tested: bool) {
+    fn descend(&mut self, command: &'a Command, next: Option<&'a Statement>, context: Context) {
         match &command.kind {
             Kind::Compound(bodies) => {
                 for body in bodies {
                     for (index, statement) in body.iter().enumerate() {
-                        self.statement(statement, body.get(index + 1).or(next), is_tested);
+                        let following = body.get(index + 1);
+                        let ends_group = context.ends_group && following.is_none();
+                        self.statement(statement, following.or(next), Context { ends_group, ..context });
                     }
                 }
             }
@@ -204,12 +237,22 @@ impl<'a> Rewriter<'a> {
             || first_inside.is_some_and(|first| self.reads_status(first))
     }
 
-    /// Notes the line, and clears the record of the pipeline that starts here, if one is named.
-    fn note(&mut self, record: &str) {
+    /// Notes the line at which `pipelines` start, and clears the named record.
+    fn note(&mut self, record: &str, context: Context, pipelines: &[Pipeline]) {
         let line = self.line;
+        let group = context.group.map_or(String::new(), |group| {
+            let asking = pipelines.iter().filter(|_| context.ends_group);
+            let no = asking.flat_map(|pipeline| self.questions.no_of_pipeline(pipeline)).collect();
+            format!(r#" {} "{}""#, group_name(group), words(&no))
+        });
         self.insert(&format!(
-            r#"{{ tfboot_at {line} "{record}" "${{_-}}" && : "$tfboot_last"; }} 2>/dev/null; "#
+            r#"{{ tfboot_call tfboot_at "$?" {line} "{record}" "${{_-}}"{group} && : "$tfboot_last"; }} 2>/dev/null; "#
         ));
+    }
+
+    fn new_record(&mut self) -> usize {
+        self.records += 1;
+        self.records
     }
 
     fn insert(&mut self, code: &str) {
@@ -226,4 +269,12 @@ impl<'a> Rewriter<'a> {
 
 fn words(codes: &Codes) -> String {
     codes.iter().copied().collect::<Vec<_>>().join(" ")
+}
+
+fn is_group(command: &Command) -> bool {
+    matches!(command.kind, Kind::Compound(_))
+}
+
+fn group_name(record: usize) -> String {
+    format!("group{record}")
 }

@@ -78,7 +78,9 @@ fn valid_shell_that_the_parser_cannot_read_is_no_error_and_keeps_its_text() {
         let script = format!("a && b\n{rest}\n");
         let checked = add_checks(&script, "note");
         assert_eq!((syntax_error(&script, "bash"), checked.unchecked_from), (None, Some(2)), "{rest:.60}");
-        assert!(checked.text.contains("tfboot_check 1") && checked.text.ends_with(&format!("{rest}\n")));
+        assert!(
+            checked.text.contains("tfboot_check \"$?\" 1") && checked.text.ends_with(&format!("{rest}\n"))
+        );
     }
     assert_eq!(syntax_error(&nested, "sh"), None);
     assert_eq!(syntax_error("true 99999999999>file\n", "sh"), None);
