@@ -84,6 +84,8 @@ pub fn unknown_outcome(label: Option<&str>, cause: &str, transcript: &mut Transc
 pub fn stopped(reason: &str, label: Option<&str>, is_confirmed: bool, transcript: &mut Transcript) -> Error {
     match label {
         Some(label) => {
+            // An earlier step's background process may have printed, even if this one has not begun to.
+            transcript.begin_users_output();
             let detail = if is_confirmed { "" } else { "The host did not confirm that it stopped." };
             transcript.failure(format!("{reason} during \"{label}\""), detail)
         }

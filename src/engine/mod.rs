@@ -1,4 +1,4 @@
-//! Runs plans on a host: as few executions as their exit policies allow, over one connection.
+//! Runs plans on a host: as few executions as their exit policies allow.
 //!
 //! A [`Session`] takes a plan and returns a [`Report`]. For each execution, [`compile`] turns the
 //! steps that are left into one program, and [`wire`] sends it and follows it to its ending. At an

@@ -150,9 +150,10 @@ impl Session {
                 self.disconnect().await;
                 errors::unknown_outcome(label(step), &cause, &mut self.transcript)
             }
-            Ending::Failed { step } => {
+            Ending::Failed { step, cause } => {
                 self.events.emit(report.end_step(step, Verdict::Failed, None)).await;
-                self.transcript.failure(format!("\"{}\" failed", outlines[step].label), "")
+                let cause = self.transcript.mask(&cause);
+                self.transcript.failure(format!("\"{}\" failed", outlines[step].label), &cause)
             }
             Ending::Stopped { reason, step, is_confirmed } => {
                 // No event: a reader that has stalled must not hold up the end.

@@ -191,3 +191,11 @@ async fn a_value_arrives_exactly_and_apart_from_the_output() {
     assert_eq!(run.report.steps[0].value.as_deref(), Some(&b"\0\xff\n"[..]));
     assert_eq!(run.printed, "note\n");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_command_that_cannot_start_has_our_cause_and_the_shells_complaint() {
+    let run =
+        run(vec![plain()], &[execution("@begin 0, @launch, UID is readonly, @fail It did not start.")]).await;
+    let error = run.report.error.unwrap().to_string();
+    assert_eq!(error, "\"a\" failed\nIt did not start.\nLast output:\n  UID is readonly");
+}

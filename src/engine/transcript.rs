@@ -52,7 +52,7 @@ impl Transcript {
     }
 
     /// Starts on the output of our own commands, and leaves the destination as it is.
-    pub async fn begin_diagnosis(&mut self) {
+    async fn begin_diagnosis(&mut self) {
         self.finish().await;
         self.tail = Tail::default();
         self.is_ours = true;
@@ -107,7 +107,12 @@ impl Transcript {
     /// The rest of the last line, if that starts with `prefix`.
     pub fn diagnosis(&mut self, prefix: &str) -> Option<String> {
         let lines = self.last_lines();
-        Some(self.excerpts.mask(lines.lines().next_back()?.strip_prefix(prefix)?))
+        Some(self.mask(lines.lines().next_back()?.strip_prefix(prefix)?))
+    }
+
+    /// Replaces the arguments' text in words of our own.
+    pub fn mask(&self, text: &str) -> String {
+        self.excerpts.mask(text)
     }
 
     /// An error whose first line is its summary, and which quotes the last lines or says where they are.

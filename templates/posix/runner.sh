@@ -130,9 +130,8 @@ finish() {
   status=$1
   shift
   if [ -n "$unstarted" ] && [ "$status" != 0 ]; then
-    say diagnosis
-    [ "$status" != 127 ] || fail "The command could not be started: there is no $program on the host."
-    fail "The command could not be started. The disk may be full, or the shell may refuse a variable."
+    [ "$status" != 127 ] || fail_because "The command could not be started: there is no $program on the host."
+    fail_because "The command could not be started. The disk may be full, or the shell may refuse a variable."
   fi
   line='' flags=''
   if [ "$status" != 0 ] && [ -n "$last_line" ]; then
@@ -152,6 +151,12 @@ finish() {
 fail() {
   [ $# = 0 ] || echo "$1"
   say fail
+  exit 0
+}
+
+# Once a command is launched, errors leave the output out, so the cause goes in the marker.
+fail_because() {
+  say fail "$1"
   exit 0
 }
 
@@ -176,7 +181,7 @@ launch() {
   [ ! -e "$stage/stop" ] || exit 1
   unstarted=
   [ -s "$stage/group" ] || [ ! -e "$stage/group" ] || unstarted=yes
-  is_stage_ours || mkdir -m 700 "$stage" || { say diagnosis && fail "The staging folder $stage is gone."; }
+  is_stage_ours || mkdir -m 700 "$stage" || fail_because "The staging folder $stage is gone."
   [ -d "$stage/scratch" ] || mkdir -m 700 "$stage/scratch" || fail
   true >"$stage/group" && true >>"$note"
   return "$status"
@@ -185,7 +190,7 @@ launch() {
 # send_value STATUS LIMIT: sends $stage/value in hexadecimal and then its size, and returns STATUS.
 send_value() {
   size=$(wc -c <"$stage/value") || fail
-  [ "$size" -le "$2" ] || { say diagnosis && fail "The value is larger than the limit of $2 bytes."; }
+  [ "$size" -le "$2" ] || fail_because "The value is larger than the limit of $2 bytes."
   od -An -v -tx1 "$stage/value" | while read -r bytes; do say data "$bytes"; done
   say value "$size"
   rm -f "$stage/value"

@@ -179,12 +179,12 @@ function Invoke-Script($name, $kind, $variables, $sink) {
     $result
 }
 
-# Sends a script's output as the step's value. That of a failure is its error, and is shown instead.
+# Sends a script's output as the step's value. That of a failure is dropped, since it may be secret too.
 function Invoke-Captured($name, $kind, $variables, $limit) {
     $value = [IO.MemoryStream]::new()
     $result = Invoke-Script $name $kind $variables $value
     $bytes = $value.ToArray()
-    if ([int]$result[0] -ne 0) { $stdout.Write($bytes, 0, $bytes.Length); return $result }
+    if ([int]$result[0] -ne 0) { return $result }
     if ($bytes.Length -gt $limit) { throw "The value is larger than the limit of $limit bytes." }
     for ($start = 0; $start -lt $bytes.Length; $start += 4096) {
         Send-Marker "data $([BitConverter]::ToString($bytes, $start, [Math]::Min(4096, $bytes.Length - $start)).Replace('-', ''))"
@@ -254,7 +254,7 @@ function Invoke-Plan($steps) {
         & $steps
     } catch {
         $cause = $_.Exception.GetBaseException().Message
-        if ($cause -ne 'Stopped.') { Send-Marker diagnosis; Write-Text "$cause`n"; Send-Marker fail }
+        if ($cause -ne 'Stopped.') { Send-Marker "fail $($cause -replace '[\r\n]+', ' ')" }
     } finally {
         if ($run.Data) { $run.Data.Dispose() }
         foreach ($path in $run.TemporaryFiles + $run.Pending + $run.Stage) { if ($path) { Remove-Path $path } }

@@ -151,7 +151,6 @@ impl Execution<'_> {
                 }
                 Update::StepStarted(index) => self.start_step(index, reader).await,
                 Update::CommandStarted => self.transcript.begin_users_output(),
-                Update::Diagnosis => self.transcript.begin_diagnosis().await,
                 Update::StepSkipped(index) => self.end_step(index, Verdict::Skipped, None).await,
                 Update::StepPassed { step, code, value } => {
                     let policy = reader.input.step(step).map(|step| step.policy()).unwrap_or_default();

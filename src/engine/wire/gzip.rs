@@ -1,4 +1,4 @@
-//! Compresses uploads where that pays.
+//! Compresses uploads where that saves time.
 //!
 //! SSH's own compression would hold for a whole connection, output and packages included, and run
 //! on one thread.

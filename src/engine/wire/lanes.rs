@@ -1,4 +1,4 @@
-//! Sends a large payload over several channels at once, each compressed if that pays.
+//! Sends a large payload over several channels at once, each compressed if that saves time.
 //!
 //! OpenSSH lets 2 MiB be in flight on a channel, which holds one to 40 MB/s on a 50 ms link.
 

@@ -23,16 +23,14 @@ pub enum Marker {
     Begin(usize),
     /// The step's own command starts now.
     Launch,
-    /// What follows is printed by our own commands.
-    Diagnosis,
     Skip,
     /// The next bytes of the step's value.
     Data(Vec<u8>),
     /// The value is complete, and has this many bytes.
     Value(usize),
     Exit(StepExit),
-    /// The step failed before or beside its command.
-    Fail,
+    /// The step failed before or beside its command. The cause is here, or else in the output.
+    Fail(String),
     /// This could not be removed.
     Leftover(String),
     /// The steps and the clean-up are over.
@@ -111,7 +109,6 @@ fn parse(line: &str) -> Option<Marker> {
         "running" => Marker::Running,
         "begin" => Marker::Begin(rest.parse().ok()?),
         "launch" => Marker::Launch,
-        "diagnosis" => Marker::Diagnosis,
         "data" => Marker::Data(hex::decode(rest.replace(' ', "")).ok()?),
         "value" => Marker::Value(rest.trim().parse().ok()?),
         "skip" => Marker::Skip,
@@ -121,7 +118,7 @@ fn parse(line: &str) -> Option<Marker> {
             is_early: numbers.clone().any(|flag| flag == "early"),
             is_from_check: numbers.any(|flag| flag == "check"),
         }),
-        "fail" => Marker::Fail,
+        "fail" => Marker::Fail(rest.into()),
         "leftover" => Marker::Leftover(rest.into()),
         "ended" => Marker::Ended,
         "drained" => Marker::Drained,

@@ -40,6 +40,7 @@ pub enum Ending {
     /// A step could not place its files, or could not start its command.
     Failed {
         step: usize,
+        cause: String,
     },
     /// The host's shell refuses this one of the scripts whose syntax it checked.
     Invalid {
@@ -80,8 +81,6 @@ pub enum Update {
     StepStarted(usize),
     /// The step's command is about to start. What came before was printed by our own.
     CommandStarted,
-    /// Our own commands speak again, about a failure.
-    Diagnosis,
     StepSkipped(usize),
     StepPassed {
         step: usize,
@@ -240,7 +239,7 @@ impl<'a> Monitor<'a> {
         let Closing { session_exit, is_cleaned_up, .. } = self.closing;
         let step = match &self.phase {
             Phase::InStep(step) => Some(step.index),
-            Phase::Decided(Ending::Exited { step, .. } | Ending::Failed { step }) => Some(*step),
+            Phase::Decided(Ending::Exited { step, .. } | Ending::Failed { step, .. }) => Some(*step),
             _ => None,
         };
         if let Some(reason) = stop_reason.filter(|_| !matches!(self.phase, Phase::Decided(Ending::Completed)))
@@ -342,7 +341,6 @@ impl<'a> Monitor<'a> {
                 self.updates.push(Update::StepStarted(index));
             }
             (Marker::Launch, Phase::InStep(_)) => self.updates.push(Update::CommandStarted),
-            (Marker::Diagnosis, Phase::InStep(_)) => self.updates.push(Update::Diagnosis),
             (Marker::Skip, Phase::InStep(RunningStep { index, .. })) => {
                 let index = *index;
                 self.updates.push(Update::StepSkipped(index));
@@ -353,10 +351,13 @@ impl<'a> Monitor<'a> {
             }
             (Marker::Value(size), Phase::InStep(step)) => step.is_value_whole = step.value.len() == size,
             (Marker::Exit(exit), Phase::InStep(_)) => self.receive_exit(exit),
-            (Marker::Fail, Phase::InStep(step)) => {
-                self.phase = Phase::Decided(Ending::Failed { step: step.index })
+            (Marker::Fail(cause), Phase::InStep(step)) => {
+                self.phase = Phase::Decided(Ending::Failed { step: step.index, cause });
             }
-            (Marker::Fail, Phase::Running { .. }) => self.phase = Phase::Decided(Ending::StagingFailed),
+            (Marker::Fail(cause), Phase::Staging { .. } | Phase::Running { .. }) => {
+                self.phase = Phase::Decided(Ending::StagingFailed);
+                self.updates.push(Update::Text(cause.into()));
+            }
             (Marker::Leftover(path), _) => self.updates.push(Update::Leftover(path)),
             (Marker::Ended, _) => {
                 self.closing.is_cleaned_up = true;
@@ -379,7 +380,7 @@ impl<'a> Monitor<'a> {
         } else if value.is_none()
             && step.command().is_some_and(|command| command.output == OutputTarget::Captured)
         {
-            self.phase = Phase::Decided(Ending::Failed { step: index });
+            self.phase = Phase::Decided(Ending::Failed { step: index, cause: String::new() });
             self.updates.push(Update::Stop("A value did not arrive whole".into()));
         } else {
             self.updates.push(Update::StepPassed { step: index, code: exit.code, value });

@@ -74,8 +74,8 @@ fn a_marker_with_another_nonce_is_text() {
 #[test]
 fn a_failure_is_not_undone_by_later_markers() {
     assert_eq!(
-        ending(&one_step(), &format!("{STARTED}, @fail, @begin 0, @exit 0")),
-        Ending::Failed { step: 0 }
+        ending(&one_step(), &format!("{STARTED}, @fail why, @begin 0, @exit 0")),
+        Ending::Failed { step: 0, cause: "why".into() }
     );
 }
 
