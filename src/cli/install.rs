@@ -34,7 +34,10 @@ pub fn install(scope: &Scope) -> Result<()> {
         copy_into_place(&program, &installed)
             .with_context(|| format!("cannot write {}", installed.display()))?;
         println!("Installed {}", installed.display());
-        // A copy with a version in its name would win over ours.
+    }
+    // A copy with a version in its name would win over ours. It goes last, since it may be this program.
+    for flavour in &FLAVOURS {
+        let installed = folders[0].join(file_name(flavour, None));
         remove(copies(flavour, &folders).into_iter().filter(|copy| *copy != installed))?;
     }
     Ok(())
