@@ -12,7 +12,7 @@ jobs:
   build:
     strategy:
       matrix:
-        # An older Ubuntu, so that the programs run on an older glibc.
+        # An older Ubuntu, so that the program runs on an older glibc.
         os: [ubuntu-22.04, ubuntu-22.04-arm, macos-latest, windows-latest]
     runs-on: ${{ matrix.os }}
     defaults:

@@ -2,8 +2,8 @@
 //!
 //! [`check`] is pure, and tolerates values that are not known yet. [`plan`] takes the [`Checked`]
 //! block and a [`Host`], reads local files and writes nothing. [`apply`] takes the [`Planned`] job
-//! to the host, sends events while it runs, and returns an [`Outcome`]. All text that leaves this
-//! module has the block's secrets masked.
+//! to the host, sends events while it runs, and returns an [`Outcome`]. Problems, events,
+//! warnings and errors have the block's secrets masked. A step's captured value is exact, and may be secret.
 
 mod apply;
 mod plan;

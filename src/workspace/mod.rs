@@ -1,5 +1,8 @@
 //! Runs Terraform or OpenTofu in one folder, one operation at a time.
 //!
+//! A [`Builder`] makes a [`Workspace`]. Each of its commands returns an [`Operation`], which sends an
+//! [`Event`] for each thing that happens, can be cancelled, and ends with an [`Outcome`].
+//!
 //! ```
 //! use tfboot::workspace::{Options, Workspace};
 //!

@@ -1,4 +1,7 @@
 //! Strict handlebars, with no HTML escaping and with helpers that quote.
+//!
+//! One [`Renderer`] serves a block, and limits what its templates may produce together. It compiles a
+//! long template in [`pieces`], and refuses the [`traps`] of the language.
 
 mod pieces;
 mod traps;

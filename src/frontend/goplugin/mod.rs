@@ -1,4 +1,7 @@
 //! Runs gRPC services as a go-plugin plugin: the handshake, mutual TLS, and the end of the process.
+//!
+//! [`main`] gives a [`Context`] to a front end, which returns its services. It adds the [`control`]
+//! services, and serves them all to the one client that [`tls`] admits.
 
 mod control;
 mod tls;

@@ -1,5 +1,6 @@
 //! The managed resources of a plan or a state, and what is attached to each.
 //!
+//! An [`Inventory`] lists each [`Resource`]. A resource may have an [`Agent`], and an agent an [`App`].
 //! One rule attaches things: the nearest managed resource in Terraform's dependency graph.
 
 mod graph;
