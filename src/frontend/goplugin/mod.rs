@@ -9,12 +9,14 @@ mod tls;
 use std::env;
 use std::io::Write;
 use std::process::ExitCode;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use base64::prelude::*;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::service::TowerToHyperService;
+use tokio::runtime::{Builder, Runtime};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -33,6 +35,15 @@ const CONNECT_DEADLINE: Duration = Duration::from_secs(120);
 /// How long runs get to stop their hosts when the plugin must end.
 const EXIT_GRACE: Duration = Duration::from_secs(15);
 const WORKER_THREADS: usize = 2;
+
+/// The threads for long work. Most starts only fetch the schema, and so never create them.
+pub static WORKERS: LazyLock<Runtime> = LazyLock::new(|| {
+    Builder::new_multi_thread()
+        .worker_threads(WORKER_THREADS)
+        .enable_all()
+        .build()
+        .expect("threads can start")
+});
 
 /// What a plugin's services are given.
 pub struct Context {
@@ -55,18 +66,8 @@ pub fn main(name: &str, services: impl FnOnce(&Context) -> Routes) -> ExitCode {
         return ExitCode::FAILURE;
     }
     start_trace();
-    // Every start pays for each thread, and most starts only fetch the schema.
-    let served = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(WORKER_THREADS)
-        .enable_all()
-        .build()
-        .map_err(Into::into)
-        .and_then(|runtime| {
-            let served = runtime.block_on(serve(name, services));
-            // A name lookup or a template may still be busy on a blocking thread.
-            runtime.shutdown_background();
-            served
-        });
+    let runtime = Builder::new_current_thread().enable_all().build();
+    let served = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(serve(name, services)));
     match served {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {

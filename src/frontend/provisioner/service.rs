@@ -17,7 +17,7 @@ use super::{host, lines, messages};
 use crate::base::limits;
 use crate::flavour::Registration;
 use crate::frontend::cty;
-use crate::frontend::goplugin::Context;
+use crate::frontend::goplugin::{Context, WORKERS};
 use crate::output::{Event, event_channel};
 use crate::provision::{self, Checked, Failure, Outcome, Planned};
 use crate::schema::{Arguments, Field, Shape, Value};
@@ -88,7 +88,8 @@ impl wire::provisioner_server::Provisioner for Provisioner {
         let cancel = self.stop.child_token();
         // Terraform's end drops the stream, and this guard with it.
         let cancel_on_drop = cancel.clone().drop_guard();
-        let run = self.runs.spawn(run(self.flavour, request.into_inner(), events, cancel));
+        let run =
+            self.runs.spawn_on(run(self.flavour, request.into_inner(), events, cancel), WORKERS.handle());
 
         let output = stream::unfold(received, |mut received| async {
             let output = next_message(&mut received).await?;
