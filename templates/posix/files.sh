@@ -57,18 +57,20 @@ fail_if_full() { case $1 in *"No space"* | *"uota exceeded"*) fail "$1" ;; esac;
 
 # open_batch FOLDER MODE OWNER NAME...: the caller then writes each NAME under $pending.
 open_batch() {
-  target=$1 mode=$2 owner=$3 in_place='' read_only=''
+  target=$1 mode=$2 owner=$3 in_place='' read_only='' has_old=''
   shift 3
   folders '' '' "$target"
   for name; do
-    [ -f "$target/$name" ] || ! is_plain "$target/$name" ||
+    [ -e "$target/$name" ] || continue
+    has_old=yes
+    [ -f "$target/$name" ] || [ -h "$target/$name" ] ||
       fail "${target%/}/${name#./} exists and is not a regular file."
   done
   pending=$target/.tfboot-$id${outer:+-link}
   if said=$(LC_ALL=C mkdir -m 700 "$pending" 2>&1); then
     # BusyBox drops the bit by which new files take their folder's group.
     [ ! -g "$target" ] || [ -g "$pending" ] || chmod g+s "$pending" || fail
-    copy_access "$@"
+    [ -z "$has_old" ] || copy_access "$@"
   else
     # The folder takes nothing new, as under /proc, but its files may be writable.
     pending=$stage/files${outer:+-link}
@@ -164,7 +166,7 @@ overwrite() {
 move_into_place() {
   for name; do
     shift
-    ! is_trusted_link "$target/$name" || continue
+    ! is_trusted_link "$target/$name" || { has_links=yes && continue; }
     case $in_place in *"/${name#./}/"*) overwrite "$pending/${name#./}" && continue ;; esac
     case $read_only in *"/${name#./}/"*) chmod u-w "$pending/$name" || fail ;; esac
     set -- "$@" "$pending/${name#./}"
@@ -173,10 +175,11 @@ move_into_place() {
   give_new_files_to_login "$@"
   set_access "$@"
   # A file that is a mount point cannot be renamed over.
-  said=$(LC_ALL=C mv -f "$@" "$target/" 2>&1) || fail_if_full "$said"
+  all_moved=yes
+  said=$(LC_ALL=C mv -f "$@" "$target/" 2>&1) || { all_moved='' && fail_if_full "$said"; }
   for new; do
     shift
-    [ ! -e "$new" ] || overwrite "$new"
+    [ -n "$all_moved" ] || [ ! -e "$new" ] || overwrite "$new"
     set -- "$@" "$target/${new##*/}"
   done
   [ -z "$restorecon" ] || "$restorecon" "$@" 2>/dev/null
@@ -200,9 +203,10 @@ write_through() {
 
 # close_batch EXECUTABLE NAME...
 close_batch() {
-  executable=$1
+  executable=$1 has_links=''
   shift
   move_into_place "$@"
+  [ -n "$has_links" ] || set --
   outer=$pending link_folder=$target
   for link; do
     [ ! -e "$outer/$link" ] || write_through "${link_folder%/}/${link#./}" "$outer/$link"
