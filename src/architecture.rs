@@ -91,7 +91,7 @@ fn files_that_say(words: &[&str], is_checked: impl Fn(&Path, usize) -> bool) -> 
 fn nothing_below_the_front_ends_knows_terraform() {
     let found =
         files_that_say(&["Terraform", "OpenTofu", "\"TF_", "tonic"], |_, own| own < layer("frontend"));
-    assert_eq!(found, [Path::new(""); 0]);
+    assert!(found.is_empty(), "{found:?}");
 }
 
 #[test]
