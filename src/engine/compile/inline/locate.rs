@@ -15,8 +15,6 @@ const CONTROL_OPERATORS: [&str; 11] = ["\n", ";", "&", "&&", "||", "|", "|&", ";
 pub struct Locator<'a> {
     script: &'a str,
     tokens: &'a [Token],
-    /// The byte offset of each character, since the parser counts characters.
-    offsets: Vec<usize>,
     next: usize,
     /// Where the last token that was taken ends.
     end: usize,
@@ -24,8 +22,7 @@ pub struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     pub fn new(script: &'a str, tokens: &'a [Token]) -> Self {
-        let offsets = script.char_indices().map(|(offset, _)| offset).chain([script.len()]).collect();
-        Self { script, tokens, offsets, next: 0, end: 0 }
+        Self { script, tokens, next: 0, end: 0 }
     }
 
     pub fn program(mut self, program: &ast::Program) -> Option<Vec<Vec<Statement>>> {
@@ -81,10 +78,6 @@ impl<'a> Locator<'a> {
                 simple_kind(simple)
             }
             ast::Command::Compound(compound, _) => self.compound(compound)?,
-            ast::Command::ExtendedTest(test, _) => {
-                self.take_through(&test.loc)?;
-                Kind::Test
-            }
             ast::Command::Function(function) => {
                 self.take_through(function.fname.loc.as_ref()?)?;
                 if self.tokens.get(self.next + 1).is_some_and(|token| token.to_str() == ")") {
@@ -110,6 +103,10 @@ impl<'a> Locator<'a> {
                 self.take_through(&arithmetic.loc)?;
                 return Some(if is_test { Kind::Test } else { Kind::Other });
             }
+            CompoundCommand::ExtendedTest(test) => {
+                self.take_through(&test.loc)?;
+                return Some(Kind::Test);
+            }
             CompoundCommand::Coprocess(_) => return None,
             CompoundCommand::BraceGroup(group) => vec![self.enclosed(&group.list, &group.loc)?],
             CompoundCommand::Subshell(group) => vec![self.enclosed(&group.list, &group.loc)?],
@@ -127,7 +124,7 @@ impl<'a> Locator<'a> {
 
     /// A list between the first token of `span` and its last.
     fn enclosed(&mut self, list: &ast::CompoundList, span: &SourceSpan) -> Option<Vec<Statement>> {
-        while self.tokens.get(self.next)?.location().start.index != span.start.index {
+        while self.tokens.get(self.next)?.location().start.byte_offset != span.start.byte_offset {
             self.next += 1;
         }
         self.take()?;
@@ -209,7 +206,7 @@ impl<'a> Locator<'a> {
 
     fn span(&self, token: &Token) -> Option<Range<usize>> {
         let SourceSpan { start, end } = token.location();
-        Some(*self.offsets.get(start.index)?..*self.offsets.get(end.index)?)
+        self.script.get(start.byte_offset..end.byte_offset).map(|_| start.byte_offset..end.byte_offset)
     }
 
     fn take(&mut self) -> Option<&'a Token> {
@@ -225,7 +222,7 @@ impl<'a> Locator<'a> {
     }
 
     fn take_through(&mut self, span: &SourceSpan) -> Option<()> {
-        while self.take()?.location().end.index != span.end.index {}
+        while self.take()?.location().end.byte_offset != span.end.byte_offset {}
         Some(())
     }
 

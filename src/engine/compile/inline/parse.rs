@@ -172,7 +172,7 @@ fn certain_error(text: &str) -> Option<&'static str> {
         ParseError::ParsingAtEndOfInput => Some("the command is never finished"),
         ParseError::ParsingNear(position) => {
             // The parser stops at the token that it cannot take, or just after it.
-            let (before, after) = text.split_at(text.char_indices().nth(position.index)?.0);
+            let (before, after) = text.split_at_checked(position.byte_offset)?;
             let words = [before.split_whitespace().next_back(), after.split([' ', '\t', '\n']).next()];
             let is_misplaced = |word: &str| {
                 ["then", "elif", "else", "fi", "do", "done", "esac"].contains(&word.trim_end_matches(';'))
@@ -180,5 +180,6 @@ fn certain_error(text: &str) -> Option<&'static str> {
             let is_plain = !text.contains(['(', '{']);
             (is_plain && words.into_iter().flatten().any(is_misplaced)).then_some("a keyword is out of place")
         }
+        _ => None,
     }
 }
