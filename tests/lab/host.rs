@@ -5,6 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use super::{Daemon, Lab, is_listening, repository, run, tool, wait_until};
 
@@ -177,8 +178,54 @@ impl Host {
         wait_until(&format!("{command_line} is gone"), || !self.is_running(command_line));
     }
 
-    /// What a run has left behind: staging folders, and half-placed files.
+    /// Ends every process, as a loss of power would, and gives the system a new boot id.
+    pub fn power_off(&self, next_boot_id: &str) {
+        self.sh(
+            r#"for signal in STOP STOP KILL; do
+                 for id in $(ps -eo pid=); do
+                   case $id in 1 | $$ | "${init:=$(pgrep -o -x cat)}") ;; *) kill -$signal $id 2>/dev/null || : ;; esac
+                 done
+               done"#,
+        );
+        self.write("/run/boot_id", next_boot_id);
+    }
+
+    /// Leaves the host only BusyBox's tools, and starts Dropbear for root.
+    pub fn become_minimal(&self) {
+        self.sh(
+            "mkdir -m 700 /root/.ssh; cp /etc/ssh/authorized /root/.ssh/authorized_keys; dropbearkey -t ed25519 -f /etc/ssh/dropbear >/dev/null 2>&1
+             sed -i '/^root/s|[^:]*$|/bin/sh|' /etc/passwd; mkdir /opt/bin; cp /usr/bin/busybox /usr/sbin/dropbear /opt/bin
+             for applet in $(busybox --list); do [ -e /opt/bin/$applet ] || ln -s busybox /opt/bin/$applet; done
+             busybox mount --bind /opt/bin /usr/sbin; /opt/bin/mount --bind /opt/bin /usr/bin; /opt/bin/mount -t tmpfs empty /usr/local",
+        );
+        assert_eq!(self.sh("command -v bash scp curl python3 perl || echo none"), "none\n");
+        self.start(&format!("dropbear -F -E -r /etc/ssh/dropbear -p 127.0.0.1:{SSH_PORT}"), SSH_PORT);
+    }
+
+    /// What a run has left behind: staging folders, and half-placed files. A host removes its spool
+    /// just after a success has been reported, so it gets a moment for that.
     pub fn leftovers(&self) -> String {
-        self.sh("find /tmp /var/tmp /dev/shm /home /root /srv /opt /layers/etc.upper -path /srv/chef -prune -o -name '*tfboot-*' -print 2>/dev/null || :")
+        let list = || {
+            self.sh("find /tmp /var/tmp /dev/shm /home /root /srv /opt /layers/etc.upper -path /srv/chef -prune -o -name '*tfboot-*' -print 2>/dev/null || :")
+        };
+        let deadline = Instant::now() + Duration::from_secs(3);
+        loop {
+            let found = list();
+            if found.is_empty()
+                || Instant::now() > deadline
+                || found.lines().any(|path| !path.ends_with(".spool"))
+            {
+                return found;
+            }
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    /// Waits until no file and no process of a run is left.
+    #[track_caller]
+    pub fn wait_until_clean(&self) {
+        let is_ours = |line: &String| line.contains("tfboot-") || line.starts_with("sh -c boot=");
+        wait_until("the host has no file of ours", || self.leftovers().is_empty());
+        wait_until("the host has no process of ours", || !self.processes().iter().any(is_ours));
     }
 }

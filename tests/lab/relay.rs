@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -16,10 +16,14 @@ pub struct Rules {
     pub round_trip: Duration,
     /// Cut after this many bytes in both directions together.
     pub cut_after: Option<usize>,
+    /// Forward nothing more after this many bytes, and never close.
+    pub freeze_after: Option<usize>,
     /// Cut after this long without traffic.
     pub idle_limit: Option<Duration>,
     /// From the client.
     pub bytes_per_second: Option<usize>,
+    /// Take in all that the client sends at once, whatever the rate.
+    pub is_buffering: bool,
     /// Accepted, and never answered.
     pub silent: bool,
 }
@@ -32,6 +36,10 @@ pub struct Counts {
     pub round_trips: AtomicUsize,
     /// Stops all forwarding, without closing anything.
     pub frozen: AtomicBool,
+    /// The connections before this one are frozen for good.
+    first_alive: AtomicUsize,
+    refuses: AtomicBool,
+    sockets: Mutex<Vec<Weak<TcpStream>>>,
 }
 
 pub struct Relay {
@@ -40,6 +48,7 @@ pub struct Relay {
 }
 
 struct Link {
+    number: usize,
     rules: Rules,
     counts: Arc<Counts>,
     bytes: AtomicUsize,
@@ -58,13 +67,20 @@ impl Relay {
         let counts = Arc::new(Counts::default());
         let shared = counts.clone();
         let port = super::serve(move |client| {
-            let rules = rules(shared.connections.fetch_add(1, SeqCst));
+            if shared.refuses.load(SeqCst) {
+                return;
+            }
+            let number = shared.connections.fetch_add(1, SeqCst);
+            let rules = rules(number);
             if rules.silent {
                 let _ = std::io::copy(&mut &client, &mut std::io::sink());
                 return;
             }
             let Ok(server) = TcpStream::connect(("127.0.0.1", target)) else { return };
+            let (client, server) = (Arc::new(client), Arc::new(server));
+            shared.sockets.lock().unwrap().extend([&client, &server].map(Arc::downgrade));
             let link = Link {
+                number,
                 rules,
                 counts: shared.clone(),
                 bytes: 0.into(),
@@ -79,19 +95,58 @@ impl Relay {
         Self { port, counts }
     }
 
+    pub fn plain(target: u16) -> Self {
+        Self::new(target, |_| Rules::default())
+    }
+
+    /// Closes the connections that are open now.
+    pub fn cut(&self) {
+        for socket in self.counts.sockets.lock().unwrap().drain(..).filter_map(|socket| socket.upgrade()) {
+            let _ = socket.shutdown(Shutdown::Both);
+        }
+    }
+
+    /// Silences the connections that are open now, so that neither end learns of it.
+    pub fn freeze(&self) {
+        self.counts.first_alive.store(self.connections(), SeqCst);
+    }
+
+    /// Cuts, and refuses new connections until [`Relay::come_back`].
+    pub fn go_away(&self) {
+        self.counts.refuses.store(true, SeqCst);
+        self.cut();
+    }
+
+    pub fn come_back(&self) {
+        self.counts.refuses.store(false, SeqCst);
+    }
+
     pub fn connections(&self) -> usize {
         self.counts.connections.load(SeqCst)
     }
 }
 
 impl Link {
+    fn is_frozen(&self) -> bool {
+        self.counts.frozen.load(SeqCst)
+            || self.number < self.counts.first_alive.load(SeqCst)
+            || self.rules.freeze_after.is_some_and(|limit| self.bytes.load(SeqCst) >= limit)
+    }
+
+    fn wait_while_frozen(&self) {
+        while self.is_frozen() {
+            thread::sleep(Duration::from_millis(200));
+        }
+    }
+
     fn forward(&self, mut from: &TcpStream, mut to: &TcpStream, direction: usize) {
         to.set_nodelay(true).unwrap();
         from.set_read_timeout(self.rules.idle_limit.map(|_| Duration::from_millis(200))).unwrap();
         let cut = move || [from, to].map(|socket| socket.shutdown(Shutdown::Both));
         let rate = self.rules.bytes_per_second.filter(|_| direction == 0);
         let in_flight = |rate| 1 + (rate as f64 * self.rules.round_trip.as_secs_f64()) as usize / SLOW_READ;
-        let (queue, queued) = mpsc::sync_channel::<(Instant, usize, Vec<u8>)>(rate.map_or(1024, in_flight));
+        let room = rate.filter(|_| !self.rules.is_buffering).map_or(1024, in_flight);
+        let (queue, queued) = mpsc::sync_channel::<(Instant, usize, Vec<u8>)>(room);
         thread::scope(|scope| {
             scope.spawn(move || {
                 for (due, trips, bytes) in queued {
@@ -119,9 +174,7 @@ impl Link {
                     }
                     _ => break,
                 };
-                while self.counts.frozen.load(SeqCst) {
-                    thread::sleep(Duration::from_millis(50));
-                }
+                self.wait_while_frozen();
                 *self.last_traffic.lock().unwrap() = Instant::now();
                 self.counts.bytes_up.fetch_add(count * (1 - direction), SeqCst);
                 let before = self.bytes.fetch_add(count, SeqCst);
@@ -140,6 +193,7 @@ impl Link {
                     break;
                 }
             }
+            self.wait_while_frozen();
             drop(queue);
         });
     }

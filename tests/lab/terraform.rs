@@ -124,6 +124,13 @@ impl Running {
         });
     }
 
+    #[track_caller]
+    pub fn wait_for_count(&self, text: &str, count: usize) {
+        wait_until(&format!("the output has {text:?} {count} times"), || {
+            self.output().matches(text).count() >= count
+        });
+    }
+
     /// Ctrl-C, which reaches the whole process group.
     pub fn interrupt(&self) {
         self.signal(Signal::SIGINT);
