@@ -5,7 +5,7 @@ use anyhow::Error;
 use super::compile::posix::SYNTAX_CHECK;
 use super::compile::{Elevation, SyntaxCheck, inline};
 use super::transcript::Transcript;
-use super::wire::StepExit;
+use super::wire::{Loss, StepExit};
 use crate::base::Platform;
 use crate::plan::{DIAGNOSIS, Outline};
 
@@ -73,11 +73,16 @@ pub fn invalid_syntax(SyntaxCheck { name, script }: &SyntaxCheck, transcript: &m
     )
 }
 
-pub fn unknown_outcome(label: Option<&str>, cause: &str, transcript: &mut Transcript) -> Error {
+pub fn unknown_outcome(label: Option<&str>, loss: &Loss, transcript: &mut Transcript) -> Error {
     let subject = label.map_or("the run".into(), |label| format!("\"{label}\""));
+    let more = match loss {
+        Loss::Unreachable(cause) => cause,
+        Loss::Rebooted => "If the step is meant to reboot the host, set expect_reboot.",
+        _ => "",
+    };
     transcript.failure(
         format!("The outcome of {subject} is unknown"),
-        &format!("No exit status arrived, because {cause}."),
+        &format!("No exit status arrived, because {loss}.\n{more}"),
     )
 }
 

@@ -1,7 +1,8 @@
-//! A host in memory, which answers each execution with the next of its scripts.
+//! A host in memory, which answers each session with the next of its scripts.
 //!
-//! A script has one line for each thing that the host does. `@exit 0` sends that marker, `!lost`
-//! cuts the link, `!wait` waits for the end of stdin, and any other line is printed.
+//! A script has one line for each thing that the host does. `@exit 0` sends that marker, `#at 0 0`
+//! sends that frame, `?stop` waits for that message, `!lost` cuts the link, and any other line is
+//! printed.
 
 use std::collections::VecDeque;
 use std::fmt::{self, Display};
@@ -33,7 +34,7 @@ impl FakeHost {
         Self(Mutex::new(Record { scripts, ..Record::default() }).into())
     }
 
-    /// The start of what each execution was sent, which is all of a small one.
+    /// The start of what each session was sent, which is all of a small one.
     pub fn inputs(&self) -> Vec<String> {
         self.0.lock().unwrap().inputs.clone()
     }
@@ -48,14 +49,17 @@ impl FakeHost {
         let nonce: String = after_name.chars().take_while(char::is_ascii_hexdigit).collect();
         self.0.lock().unwrap().inputs.push(input);
         for line in script.lines().map(str::trim) {
-            let text = match (line, line.strip_prefix('@')) {
-                ("!lost", _) => return drop(output.send(Output::Exit(Exit::Lost("reset".into()))).await),
-                ("!wait", _) => {
-                    while stdin.recv().await.is_some() {}
+            let text = match line.split_at_checked(1) {
+                Some(("!", _)) => return drop(output.send(Output::Exit(Exit::Lost("reset".into()))).await),
+                Some(("?", message)) => {
+                    let is_awaited = |bytes: Bytes| String::from_utf8_lossy(&bytes).contains(message);
+                    while stdin.recv().await.is_some_and(|bytes| !is_awaited(bytes)) {}
                     continue;
                 }
-                (_, Some(marker)) => format!("\x1e{nonce} {marker}\n"),
-                (_, None) => format!("{line}\n"),
+                Some(("@", marker)) => format!("\x1e{nonce} {marker}\n"),
+                Some(("#", frame)) => format!("\x1e{nonce}: {frame}\n"),
+                Some(_) => format!("{line}\n"),
+                None => continue,
             };
             let _ = output.send(Output::Stdout(text.into())).await;
         }

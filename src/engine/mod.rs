@@ -9,6 +9,7 @@ mod compile;
 mod errors;
 #[cfg(test)]
 pub mod fake_host;
+mod login;
 mod package_lock;
 mod policy;
 mod report;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::wire::StepExit;
+use super::wire::{Loss, StepExit};
 use crate::plan::ExitPolicy;
 
 /// A shell's codes for SIGHUP, SIGKILL and SIGTERM, and Windows' for a program closed at shutdown.
@@ -58,10 +58,12 @@ pub fn decide(
     if is_accepted || is_shutdown { Decision::Pass } else { Decision::Fail }
 }
 
-/// The exit that a lost connection stands for, in a step that is expected to reboot the host.
-pub fn exit_of_lost_step(policy: &ExitPolicy) -> Option<StepExit> {
+/// The exit that a loss stands for, in a step that is expected to reboot the host.
+pub fn exit_of_lost_step(policy: &ExitPolicy, loss: &Loss) -> Option<StepExit> {
+    let may_be_reboot =
+        matches!(loss, Loss::Rebooted | Loss::RunnerKilled | Loss::Terminal | Loss::Session(_));
     let code = policy.announces_reboot.unwrap_or(KILLED_BY_SHUTDOWN[0]);
-    policy.expect_reboot.then_some(StepExit { code, ..StepExit::default() })
+    (policy.expect_reboot && may_be_reboot).then_some(StepExit { code, ..StepExit::default() })
 }
 
 #[cfg(test)]
@@ -108,7 +110,8 @@ mod tests {
         let rebooting = ExitPolicy { expect_reboot: true, ..ExitPolicy::default() };
         assert_eq!(decisions(&rebooting, &[exit(143), exit(1)]), [Decision::Pass, Decision::Fail]);
         assert_eq!(decisions(&ExitPolicy::default(), &[exit(143)]), [Decision::Fail]);
-        assert_eq!(exit_of_lost_step(&ExitPolicy::default()), None);
+        assert_eq!(exit_of_lost_step(&ExitPolicy::default(), &Loss::Rebooted), None);
+        assert_eq!(exit_of_lost_step(&rebooting, &Loss::Abandoned), None);
     }
 
     #[test]

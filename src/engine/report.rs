@@ -32,6 +32,7 @@ pub struct StepReport {
     /// The exact stdout of a step whose output is captured. It may be secret.
     pub value: Option<Bytes>,
     began: Option<Instant>,
+    first_began: Option<Instant>,
 }
 
 impl Report {
@@ -45,6 +46,7 @@ impl Report {
             duration: Duration::ZERO,
             value: None,
             began: None,
+            first_began: None,
         });
         Self { steps: steps.collect(), error: None }
     }
@@ -63,6 +65,12 @@ impl Report {
         self.steps.iter().take_while(|step| step.has_passed()).count()
     }
 
+    /// How long ago the first step that has not passed first began.
+    pub(super) fn time_in_next_step(&self) -> Duration {
+        let began = self.steps.get(self.next_step()).and_then(|step| step.first_began);
+        began.map(|began| began.elapsed()).unwrap_or_default()
+    }
+
     pub(super) fn start_step(&mut self, index: usize, began: Instant) -> Event {
         // The host says nothing of a wait that it does not need.
         for earlier in self.steps[..index].iter_mut().rev().take_while(|step| step.verdict.is_none()) {
@@ -70,6 +78,7 @@ impl Report {
         }
         let step = &mut self.steps[index];
         step.began = Some(began);
+        step.first_began.get_or_insert(began);
         step.verdict = None;
         step.runs += 1;
         Event::StepStarted { label: step.label.clone() }

@@ -10,11 +10,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use super::compile::{self, CompileInput, Elevation, SyntaxCheck, Terminal};
+use super::login::Login;
 use super::policy::{self, Attempts, Decision};
 use super::report::{Report, StepReport};
 use super::stop::Stop;
 use super::transcript::Transcript;
-use super::wire::{Ending, Execution, HostFacts, StepExit};
+use super::wire::{Ending, Execution, HostFacts, Loss, StepExit};
 use super::{errors, package_lock};
 use crate::base::{Platform, Secret};
 use crate::output::{Event, Events, Excerpts, LogFile, Verdict};
@@ -41,12 +42,13 @@ pub struct Settings {
 
 /// One block's dealings with one host.
 pub struct Session {
-    dialer: Dialer,
-    connection: Option<Arc<dyn Connection>>,
+    login: Login,
     settings: Settings,
     transcript: Transcript,
     facts: HostFacts,
     terminal: Terminal,
+    /// Whether the reboot that is to be waited for has been seen already.
+    has_rebooted: bool,
     /// The steps of every plan so far.
     history: Vec<StepReport>,
     pub events: Events,
@@ -63,11 +65,11 @@ impl Session {
         cancel: CancellationToken,
     ) -> Self {
         Self {
-            dialer,
-            connection: None,
+            login: Login::new(dialer),
             transcript: Transcript::new(excerpts, events.clone(), log),
             facts: HostFacts::default(),
             terminal: if settings.pty { Terminal::ForCommands } else { Terminal::None },
+            has_rebooted: false,
             history: Vec::new(),
             stop: Stop::new(cancel, settings.run_timeout).into(),
             settings,
@@ -77,7 +79,7 @@ impl Session {
 
     /// The connection, made now if there is none.
     pub async fn connect(&mut self) -> Result<Arc<dyn Connection>> {
-        self.connect_by(Instant::now() + self.dialer.timeout).await
+        self.connect_by(Instant::now() + self.login.dialer.timeout).await
     }
 
     /// Runs a plan to its end, or to its first failure.
@@ -91,16 +93,16 @@ impl Session {
 
     /// Logs out, and returns what became of the steps of every plan.
     pub async fn close(mut self) -> Vec<StepReport> {
-        if let Some(stage) = &self.facts.stage {
+        if let Some(stage) = self.facts.stage.as_ref().filter(|_| self.facts.is_stage_left) {
             let outlook = match self.settings.platform {
-                Platform::Unix => {
-                    format!("The host removes {stage} when it notices that the connection has ended.")
+                Platform::Unix => format!("The host removes {stage} once the step has ended."),
+                Platform::Windows => {
+                    format!("Windows may leave {stage} behind, until a later run removes it.")
                 }
-                Platform::Windows => format!("Windows may end the session first, and leave {stage} behind."),
             };
             self.events.warn(format!("Clean-up on the host is unconfirmed\n{outlook}"));
         }
-        self.disconnect().await;
+        self.login.close().await;
         self.history
     }
 
@@ -140,16 +142,18 @@ impl Session {
         Err(match ending {
             Ending::Completed => return Ok(None),
             Ending::Exited { step, exit } => return Ok(Some((step, exit))),
-            Ending::Broken { step, cause } => {
+            Ending::Broken { step, loss } => {
                 if let Some(index) = step {
-                    if let Some(exit) = policy::exit_of_lost_step(&outlines[index].policy) {
+                    if let Some(exit) = policy::exit_of_lost_step(&outlines[index].policy, &loss) {
+                        self.has_rebooted = loss == Loss::Rebooted;
                         return Ok(Some((index, exit)));
                     }
                     self.events.emit(report.end_step(index, Verdict::Unknown, None)).await;
                 }
-                self.disconnect().await;
-                errors::unknown_outcome(label(step), &cause, &mut self.transcript)
+                self.login.close().await;
+                errors::unknown_outcome(label(step), &loss, &mut self.transcript)
             }
+            Ending::Unreachable(cause) => bail!(cause),
             Ending::Failed { step, cause } => {
                 self.events.emit(report.end_step(step, Verdict::Failed, None)).await;
                 let cause = self.transcript.mask(&cause);
@@ -171,7 +175,10 @@ impl Session {
             Ending::SudoRefused => errors::sudo_refused(self.elevation(true), &mut self.transcript),
             Ending::StagingFailed => self.transcript.failure("Cannot stage files on the host", ""),
             Ending::NotStarted(cause) => {
-                bail!("Cannot start on the host within {}\n{cause}", format_duration(self.dialer.timeout))
+                bail!(
+                    "Cannot start on the host within {}\n{cause}",
+                    format_duration(self.login.dialer.timeout)
+                )
             }
         })
     }
@@ -200,7 +207,8 @@ impl Session {
         );
         match decision {
             Decision::WaitForLock(pause) => {
-                self.dialer
+                self.login
+                    .dialer
                     .announce_wait("another program holds the package manager's lock", &self.events)
                     .await;
                 self.pause(pause).await?;
@@ -246,7 +254,7 @@ impl Session {
 
     /// Executes the next steps, and tries again for as long as none of them can have started.
     async fn execute(&mut self, plan: &Plan, report: &mut Report) -> Result<Ending> {
-        let mut deadline = Instant::now() + self.dialer.timeout;
+        let mut deadline = Instant::now() + self.login.dialer.timeout;
         let mut setbacks = 0_u32;
         loop {
             let cause = match self.execute_once(plan, report, deadline).await? {
@@ -257,17 +265,17 @@ impl Session {
                 Ending::NotStarted(cause) => cause,
                 ending => return Ok(ending),
             };
-            // A long upload may outlast the timeout before it breaks.
-            if setbacks == 0 {
-                deadline = Instant::now() + self.dialer.timeout;
+            // A long upload or wait may outlast the timeout before it breaks.
+            if setbacks == 0 || is_still_waiting(plan, report) {
+                deadline = Instant::now() + self.login.dialer.timeout;
             }
             let pause = Duration::from_millis(100) * 2_u32.pow(setbacks.min(5));
             setbacks += 1;
-            self.connection = None;
+            self.login.cut();
             if Instant::now() + pause >= deadline {
                 return Ok(Ending::NotStarted(cause));
             }
-            self.dialer.announce_wait(&cause, &self.events).await;
+            self.login.dialer.announce_wait(&cause, &self.events).await;
             self.pause(pause).await?;
         }
     }
@@ -282,7 +290,7 @@ impl Session {
             Plan::Steps { elevated, steps } => (*elevated, steps),
             Plan::Raw { entries, policy } => {
                 let connection = self.connect_by(deadline).await?;
-                return Ok(self.execution(&*connection, report).run_raw(entries, policy).await);
+                return Ok(self.execution(connection, report).run_raw(entries, policy).await);
             }
         };
         let is_first = report.steps.iter().all(|step| step.runs == 0);
@@ -294,6 +302,9 @@ impl Session {
             elevation: self.elevation(elevated),
             terminal: self.terminal,
             staging_folder: self.settings.staging_folder.clone(),
+            waited: report.time_in_next_step(),
+            follow_timeout: self.login.dialer.timeout,
+            fingerprint: plan.fingerprint(),
             stale_stage: self.facts.stage.clone(),
             ..CompileInput::new()
         });
@@ -307,15 +318,16 @@ impl Session {
         for notice in &program.notices {
             self.events.notice_once(notice).await;
         }
-        match self.stop.guard(async { Ok(connection.start(&program.command, false).await) }).await? {
-            Ok(process) => Ok(self.execution(&*connection, report).run(&input, &program, process).await),
+        let command = compile::command(&input, self.settings.platform, &input.greeting(0));
+        match self.stop.guard(async { Ok(connection.start(&command, false).await) }).await? {
+            Ok(process) => Ok(self.execution(connection, report).run(&input, &program, process).await),
             Err(cause) => Ok(Ending::NotStarted(format!("{cause:#}"))),
         }
     }
 
-    fn execution<'a>(&'a mut self, connection: &'a dyn Connection, report: &'a mut Report) -> Execution<'a> {
-        let Self { settings, events, stop, transcript, facts, .. } = self;
-        Execution { connection, settings, events, stop, transcript, facts, report }
+    fn execution<'a>(&'a mut self, connection: Arc<dyn Connection>, report: &'a mut Report) -> Execution<'a> {
+        let Self { login, settings, events, stop, transcript, facts, .. } = self;
+        Execution { login, connection, settings, events, stop, transcript, facts, report }
     }
 
     fn elevation(&self, elevated: bool) -> Elevation {
@@ -328,9 +340,13 @@ impl Session {
 
     /// Waits until the host answers with another boot id, so nothing resumes on the dying system.
     async fn await_reboot(&mut self) -> Result<()> {
+        if std::mem::take(&mut self.has_rebooted) {
+            self.events.notice("The host is back").await;
+            return Ok(());
+        }
         let before = self.facts.boot_id.clone();
-        let deadline = Instant::now() + self.dialer.timeout;
-        self.dialer.announce_wait("the host is to reboot", &self.events).await;
+        let deadline = Instant::now() + self.login.dialer.timeout;
+        self.login.dialer.announce_wait("the host is to reboot", &self.events).await;
         loop {
             self.connect_by(deadline).await?;
             let probe =
@@ -340,29 +356,20 @@ impl Session {
                 return Ok(());
             }
             if !matches!(probe, Ok(Ok(Ending::Completed))) {
-                self.connection = None;
+                self.login.cut();
             }
             self.pause(REBOOT_POLL).await?;
             if Instant::now() >= deadline {
-                let timeout = format_duration(self.dialer.timeout);
+                let timeout = format_duration(self.login.dialer.timeout);
                 bail!("The host did not reboot within {timeout}\nIts boot id has not changed.");
             }
         }
     }
 
     async fn connect_by(&mut self, deadline: Instant) -> Result<Arc<dyn Connection>> {
-        if let Some(connection) = &self.connection {
-            return Ok(connection.clone());
-        }
-        let connection = self.stop.guard(self.dialer.connect(deadline, &self.events)).await?;
+        let connection = self.stop.guard(self.login.connect(deadline, &self.events)).await?;
         self.stop.start_clock();
-        Ok(self.connection.insert(connection.into()).clone())
-    }
-
-    async fn disconnect(&mut self) {
-        if let Some(connection) = self.connection.take() {
-            connection.close().await;
-        }
+        Ok(connection)
     }
 
     async fn pause(&self, duration: Duration) -> Result<()> {
@@ -388,4 +395,12 @@ fn next_steps(steps: &[Step], report: &Report) -> Vec<Step> {
         command.unless = None;
     }
     steps
+}
+
+/// Whether the next step is a wait that has begun, and still has time left.
+fn is_still_waiting(plan: &Plan, report: &Report) -> bool {
+    let Plan::Steps { steps, .. } = plan else { return false };
+    let (limit, waited) =
+        (steps.get(report.next_step()).and_then(Step::wait_limit), report.time_in_next_step());
+    limit.is_some_and(|limit| !waited.is_zero() && waited < limit)
 }

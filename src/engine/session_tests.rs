@@ -30,13 +30,18 @@ impl Run {
 /// One execution on the system with this boot id. The steps' lines are separated by commas.
 fn booted(boot_id: &str, steps: &str) -> String {
     format!(
-        "@hello {boot_id}\n@stage /tmp/tfboot-1\n@running\n{}\n@ended\n@drained",
+        "#hello {boot_id}\n#stage /tmp/tfboot-1\n#at 0 0\n@running\n{}\n@ended\n#drained",
         steps.replace(',', "\n")
     )
 }
 
 fn execution(steps: &str) -> String {
     booted("first", steps)
+}
+
+/// A later session that finds the system with this boot id, and no run.
+fn gone(boot_id: &str) -> String {
+    format!("#hello {boot_id}\n#gone\n?never")
 }
 
 fn command(policy: ExitPolicy) -> Command {
@@ -111,7 +116,7 @@ async fn a_retry_does_not_send_the_steps_that_have_passed() {
     assert_eq!(run.summary(), None);
     assert_eq!(run.report.steps.iter().map(|step| step.runs).collect::<Vec<_>>(), [1, 2]);
     let second = &run.host.inputs()[1];
-    assert!(second.contains("say begin 1") && !second.contains("say begin 0"));
+    assert!(second.contains("\nbegin 1") && !second.contains("\nbegin 0"));
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,10 +134,38 @@ async fn retries_run_out() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_step_that_loses_its_connection_is_unknown_and_is_not_run_again() {
-    let run = run(vec![plain()], &[execution("@begin 0, !lost"), execution("@begin 0, @exit 0")]).await;
-    assert_eq!(run.summary().unwrap(), "The outcome of \"a\" is unknown");
-    assert_eq!((run.verdicts(), run.host.inputs().len()), (vec![Some(Verdict::Unknown)], 1));
+async fn a_step_that_loses_its_connection_is_followed_again_and_is_not_sent_again() {
+    let sessions =
+        [execution("@begin 0, one, !lost"), "!lost".into(), execution("@begin 0, one, two, @exit 0")];
+    let run = run(vec![plain()], &sessions).await;
+    assert_eq!((run.summary(), &*run.printed, run.host.logins()), (None, "one\ntwo\n", 3));
+    let has_plan: Vec<bool> = run.host.inputs().iter().map(|input| input.contains("\nbegin 0")).collect();
+    assert_eq!(has_plan, [true, false, false]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outcome_is_unknown_for_one_of_three_causes() {
+    for (later, cause) in [
+        (vec![gone("second")], "the host rebooted"),
+        (vec![gone("first")], "was killed"),
+        (Vec::new(), "did not come back in time"),
+    ] {
+        let run = run(vec![plain()], &[vec![execution("@begin 0, !lost")], later].concat()).await;
+        assert_eq!(run.summary().unwrap(), "The outcome of \"a\" is unknown");
+        assert_eq!(run.verdicts(), [Some(Verdict::Unknown)]);
+        assert!(run.report.error.unwrap().to_string().contains(cause), "{cause}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_goes_on_across_a_reboot() {
+    let ready = Command { repeat_for: Some(Duration::from_secs(60)), ..plain() };
+    let sessions = [
+        execution("@begin 0, @held, !lost"),
+        gone("second"),
+        booted("second", "@begin 0, @held, @exit 0, ?go 1, @begin 1, @exit 0"),
+    ];
+    assert_eq!(run(vec![ready, plain()], &sessions).await.summary(), None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -145,7 +178,7 @@ async fn a_staging_folder_that_may_be_left_is_a_warning() {
 async fn the_step_after_a_reboot_waits_for_a_new_boot_id() {
     let rebooting = command(ExitPolicy { expect_reboot: true, ..ExitPolicy::default() });
     let executions = [
-        booted("first", "@begin 0, !lost"),
+        booted("first", "@begin 0, @exit 0"),
         "!lost".into(),
         booted("first", ""),
         booted("second", ""),
@@ -153,7 +186,7 @@ async fn the_step_after_a_reboot_waits_for_a_new_boot_id() {
     ];
     let run = run(vec![rebooting, plain()], &executions).await;
     assert_eq!(run.summary(), None);
-    let has_next: Vec<bool> = run.host.inputs().iter().map(|input| input.contains("say begin 1")).collect();
+    let has_next: Vec<bool> = run.host.inputs().iter().map(|input| input.contains("\nbegin 1")).collect();
     assert_eq!(has_next, [false, false, false, false, true]);
     assert_eq!(run.host.logins(), 2);
 }
@@ -169,9 +202,11 @@ async fn a_host_that_never_reboots_fails_the_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_silent_step_is_stopped_by_the_end_of_its_input() {
+async fn a_step_is_stopped_once_the_host_confirms_its_silence() {
     let settings = Settings { idle_timeout: Some(Duration::from_secs(60)), ..Settings::default() };
-    let run = run_with(settings, vec![plain()], &[execution("@begin 0, !wait")]).await;
+    let run =
+        run_with(settings, vec![plain()], &[execution("@begin 0, @launch, ?ping, @pong, ?stop, @stopping")])
+            .await;
     let error = run.report.error.unwrap().to_string();
     assert_eq!(error, "Stopped after idle_timeout (1m) with no output during \"a\"");
 }

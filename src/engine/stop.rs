@@ -28,6 +28,11 @@ impl Stop {
         self.started.get_or_init(Instant::now);
     }
 
+    /// What remains of `run_timeout`.
+    pub fn time_left(&self) -> Option<Duration> {
+        Some(self.run_timeout?.saturating_sub(self.started.get()?.elapsed()))
+    }
+
     /// Resolves, with the reason, when the run must end.
     pub async fn due(&self) -> String {
         let Some((started, limit)) = self.started.get().zip(self.run_timeout) else {

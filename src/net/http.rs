@@ -43,4 +43,4 @@ impl HttpConnection {
 
 #[derive(Debug, thiserror::Error)]
 #[error("no answer within {0} seconds")]
-pub struct NoAnswer(u64);
+struct NoAnswer(u64);

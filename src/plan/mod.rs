@@ -77,6 +77,23 @@ impl Plan {
         steps.iter().filter_map(Step::command)
     }
 
+    /// A short hash of the steps, their scripts and their destinations. It leaves out content and
+    /// variables, which may be large, or new in each run.
+    pub fn fingerprint(&self) -> String {
+        let mut hash = Sha256::new();
+        for step in if let Plan::Steps { steps, .. } = self { &steps[..] } else { &[] } {
+            hash.update(&step.id);
+            match &step.task {
+                Task::Place(tree) => {
+                    hash.update(tree.files.iter().map(|file| &*file.path).collect::<String>())
+                }
+                Task::Run(command) => hash.update(command.script.text()),
+                Task::AwaitFirstBoot(_) => {}
+            }
+        }
+        hex::encode(&hash.finalize()[..8])
+    }
+
     /// A SHA-256 of all that the plan does. Local files count by their content, so this reads them.
     #[cfg_attr(not(test), expect(dead_code, reason = "no front end keeps a plan between runs yet"))]
     pub fn digest(&self) -> Result<String> {
@@ -105,10 +122,18 @@ impl Step {
         }
     }
 
-    /// Whether silence is to be expected of it.
+    /// How long it may wait, if waiting is all that it does.
+    pub fn wait_limit(&self) -> Option<Duration> {
+        match &self.task {
+            Task::Place(_) => None,
+            Task::Run(command) => command.repeat_for,
+            Task::AwaitFirstBoot(limit) => Some(*limit),
+        }
+    }
+
+    /// Whether silence is to be expected of it, and it can be begun again.
     pub fn only_waits(&self) -> bool {
-        matches!(self.task, Task::AwaitFirstBoot(_))
-            || self.command().is_some_and(|command| command.repeat_for.is_some())
+        self.wait_limit().is_some()
     }
 
     fn outline(&self) -> Outline<'_> {

@@ -5,11 +5,13 @@
 
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval_at, sleep};
 use tokio_util::sync::{CancellationToken, DropGuard, WaitForCancellationFutureOwned};
 
 use crate::net::Stream;
@@ -22,19 +24,34 @@ const SILENT_TICKS: u32 = 22;
 pub struct Link {
     stream: Stream,
     ticks: Interval,
-    silent_ticks: u32,
+    silent_ticks: Arc<AtomicU32>,
     is_write_blocked: bool,
     abandoned: Pin<Box<WaitForCancellationFutureOwned>>,
 }
 
+/// Its link works for as long as this is kept.
+pub struct LinkGuard {
+    silent_ticks: Arc<AtomicU32>,
+    _abandon: DropGuard,
+}
+
+impl LinkGuard {
+    /// Resolves once the peer has said nothing for this long.
+    pub async fn silent_for(&self, limit: Duration) {
+        while KEEPALIVE * self.silent_ticks.load(Relaxed) < limit {
+            sleep(KEEPALIVE / 4).await;
+        }
+    }
+}
+
 impl Link {
-    /// The link works for as long as the guard is kept.
-    pub fn new(stream: Stream) -> (Self, DropGuard) {
+    pub fn new(stream: Stream) -> (Self, LinkGuard) {
         let mut ticks = interval_at(Instant::now() + KEEPALIVE, KEEPALIVE);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let token = CancellationToken::new();
+        let (token, silent_ticks) = (CancellationToken::new(), Arc::<AtomicU32>::default());
         let abandoned = Box::pin(token.clone().cancelled_owned());
-        (Self { stream, ticks, silent_ticks: 0, is_write_blocked: false, abandoned }, token.drop_guard())
+        let guard = LinkGuard { silent_ticks: silent_ticks.clone(), _abandon: token.drop_guard() };
+        (Self { stream, ticks, silent_ticks, is_write_blocked: false, abandoned }, guard)
     }
 
     fn guard<T>(&mut self, cx: &mut Context<'_>, poll: Poll<io::Result<T>>) -> Poll<io::Result<T>> {
@@ -45,9 +62,9 @@ impl Link {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         while self.ticks.poll_tick(cx).is_ready() {
-            self.silent_ticks += 1;
+            self.silent_ticks.fetch_add(1, Relaxed);
         }
-        if self.silent_ticks < SILENT_TICKS {
+        if self.silent_ticks.load(Relaxed) < SILENT_TICKS {
             return Poll::Pending;
         }
         let silence = (KEEPALIVE * SILENT_TICKS).as_secs();
@@ -64,7 +81,7 @@ impl AsyncRead for Link {
     ) -> Poll<io::Result<()>> {
         let poll = Pin::new(&mut self.stream).poll_read(cx, buffer);
         if poll.is_ready() {
-            self.silent_ticks = 0;
+            self.silent_ticks.store(0, Relaxed);
         }
         self.guard(cx, poll)
     }
@@ -75,7 +92,7 @@ impl AsyncWrite for Link {
         let poll = Pin::new(&mut self.stream).poll_write(cx, bytes);
         // Room in a buffer that was full is an answer too, and russh does not read while it writes.
         if std::mem::replace(&mut self.is_write_blocked, poll.is_pending()) && poll.is_ready() {
-            self.silent_ticks = 0;
+            self.silent_ticks.store(0, Relaxed);
         }
         self.guard(cx, poll)
     }

@@ -14,6 +14,7 @@ mod ssh;
 mod winrm;
 
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -34,6 +35,9 @@ use crate::output::Events;
 pub trait Transport: Display + Send + Sync {
     /// Tries once, within a deadline of its own.
     async fn attempt(&self, events: &Events) -> Result<Box<dyn Connection>, Refusal>;
+
+    /// Forgets what attempts share, such as a login to a bastion, which may have gone silent.
+    async fn reset(&self) {}
 }
 
 /// A login on a host. Dropping it cuts the link.
@@ -43,6 +47,11 @@ pub trait Connection: Send + Sync {
 
     /// A TCP connection that the host makes for us.
     async fn tunnel(&self, target: &Address) -> Result<Stream>;
+
+    /// Resolves once the host has not answered for this long, if the transport can tell.
+    async fn silent_for(&self, _limit: Duration) {
+        std::future::pending().await
+    }
 
     /// Logs out in good order.
     async fn close(&self);
@@ -60,6 +69,11 @@ pub struct Process {
 pub enum Output {
     Stdout(Bytes),
     Stderr(Bytes),
+    /// A request broke off for this reason, and is being made again. Some output may be missing
+    /// here or a little later, and some input may arrive twice.
+    Interrupted(String),
+    /// Requests get through again.
+    Resumed,
     Exit(Exit),
 }
 

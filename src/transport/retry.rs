@@ -27,6 +27,21 @@ impl Dialer {
             let target = self.transport.to_string();
             events.emit(Event::Connecting { target }).await;
         }
+        self.dial(deadline, events, true).await
+    }
+
+    /// Connects after a lost link, over a new route and without a word about each attempt.
+    pub async fn reconnect(&mut self, deadline: Instant, events: &Events) -> Result<Box<dyn Connection>> {
+        self.transport.reset().await;
+        self.dial(deadline, events, false).await
+    }
+
+    async fn dial(
+        &mut self,
+        deadline: Instant,
+        events: &Events,
+        tells_why: bool,
+    ) -> Result<Box<dyn Connection>> {
         let (mut attempts, mut refused_logins) = (0_u32, 0);
         let mut cause = String::from("no answer");
         while Instant::now() < deadline {
@@ -44,7 +59,9 @@ impl Dialer {
                 let limit = if out_of_logins { " within max_login_attempts" } else { "" };
                 return Err(anyhow!("Cannot connect to {}{limit}\n{reason}", self.transport));
             }
-            self.announce_wait(&reason, events).await;
+            if tells_why {
+                self.announce_wait(&reason, events).await;
+            }
             cause = reason;
             sleep_until(deadline.min(Instant::now() + pause(kind, refused_logins))).await;
         }

@@ -79,6 +79,13 @@ impl Route {
         }
     }
 
+    /// Cuts the link to the bastion, once nothing uses it any more.
+    pub async fn reset(&self) {
+        if let Some(bastion) = &self.bastion {
+            bastion.client.lock().await.take();
+        }
+    }
+
     pub async fn close(&self) {
         if let Some(bastion) = &self.bastion
             && let Some(client) = bastion.client.lock().await.take()

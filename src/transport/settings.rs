@@ -66,11 +66,12 @@ impl Settings {
 
     pub fn into_dialer(self) -> Dialer {
         let route = Route::new(self.first_hop, self.bastion);
+        // One attempt needs a moment, however short the timeout.
+        let timeout = self.timeout.max(Duration::from_secs(1));
         let transport: Box<dyn Transport> = match self.protocol {
             Protocol::Ssh(login) => Box::new(Ssh::new(*login, route)),
-            Protocol::WinRm(login) => Box::new(WinRm::new(login, route)),
+            Protocol::WinRm(login) => Box::new(WinRm::new(login, route, timeout)),
         };
-        // One attempt needs a moment, however short the timeout.
-        Dialer::new(transport, self.timeout.max(Duration::from_secs(1)), self.max_login_attempts)
+        Dialer::new(transport, timeout, self.max_login_attempts)
     }
 }

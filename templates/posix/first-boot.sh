@@ -8,8 +8,9 @@ waiting=$!
     kill -0 "$waiting" || exit
     limit=$((limit - 1))
   done
-  kill "$waiting"
+  kill -KILL "$waiting"
 ) >/dev/null 2>&1 &
 wait "$waiting" 2>/dev/null
 status=$?
-exit $((status < 128 ? status : 128))
+# SIGKILL is ours. Another signal is that of a shutdown, after which the wait goes on.
+exit $((status == 137 || status == 265 ? 128 : status))

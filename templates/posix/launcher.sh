@@ -1,28 +1,41 @@
 # Runs as the login user: stores the payload from stdin, then starts it.
-# Set above: nonce, id, size, needs_kib, is_bulk, terminal, stale, and in "$@" the
-# folders to try for staging.
-exec 2>&1
-# Hardened hosts export this, and bash would end a read of the lifeline after so many seconds.
+# Set above: nonce, id, size, keeper_size, needs_kib, is_told, is_large, is_resumed, stale, the
+# settings of keeper.sh, and in "$@" the folders to try for staging.
+exec 3>&2 2>&1
+# Hardened hosts export this, and bash would end a read after so many seconds.
 unset TMOUT
-say() { printf '\036%s %s\n' "$nonce" "$*"; }
+frame() { printf '\036%s: %s\n' "$nonce" "$*"; }
+
+# A step may clear the temp folder, and anyone may then take our folders' names.
+# shellcheck disable=SC3067 # Every sh has -O.
+remove_folders() {
+  [ -n "$1" ] || return 0
+  for folder in "$1" "$1.spool"; do [ ! -O "$folder" ] || rm -rf "$folder" 2>/dev/null; done
+}
+
+end_upload() { [ -z "$watcher" ] || { kill "$watcher" && wait "$watcher"; } 2>/dev/null; }
+
+# Removes what was stored, and tells the follower not to try again.
 give_up() {
+  end_upload
+  remove_folders "$stage"
   echo "$1"
+  frame failed
   exit 1
 }
 
-# A small payload is not worth a call to df.
-has_room() {
-  [ "$needs_kib" -lt 1024 ] && return
-  df -Pk "$1" 2>/dev/null | {
-    read -r _
-    read -r _ _ _ free_kib _ || exit 0
-    [ "$free_kib" -ge "$needs_kib" ]
-  }
+make_folders() {
+  if [ "$needs_kib" -ge 1024 ]; then
+    df -Pk "$1" | { read -r _ && read -r _ _ _ free_kib _ || exit 0; [ "$free_kib" -ge "$needs_kib" ]; } || return
+  fi
+  stage=$1/tfboot-$id
+  mkdir -m 700 "$stage" "$stage/scratch" "$stage.spool" &&
+    mkfifo -m 600 "$stage/in" "$stage/out" "$stage/live" "$stage.spool/control" || return
+  # For a small payload, filling the room is cheaper than a call to df.
+  [ "$needs_kib" -ge 1024 ] || { printf "%$((needs_kib * 1024))s" '' >"$stage/group" && true >"$stage/group"; }
 }
 
-if [ -r /proc/sys/kernel/random/boot_id ]; then
-  read -r boot </proc/sys/kernel/random/boot_id
-else
+if [ -z "$boot" ]; then
   # macOS and FreeBSD have an id. The time of the boot moves when the clock is set.
   boot=$(
     exec 2>/dev/null
@@ -30,62 +43,58 @@ else
     { sysctl -n kern.bootsessionuuid || sysctl -nx kern.boot_id || sysctl -n kern.boottime; } | cksum
   )
 fi
-say hello "$boot"
-
-# An earlier run that lost its connection may not have cleaned up.
-# shellcheck disable=SC3067 # Every sh has -O.
-case $stale in */tfboot-*) [ ! -O "$stale" ] || rm -rf "$stale" 2>/dev/null ;; esac
-
-# A step may clear the temp folder, and anyone may then take the staging folder's name.
-# shellcheck disable=SC3067 # Every sh has -O.
-remove_stage() { [ ! -O "$stage" ] || rm -rf "$stage"; }
-
-stage=
-trap remove_stage EXIT
-trap 'exit 1' HUP INT TERM PIPE
-for parent; do
-  case $parent in /*) ;; *) parent=$PWD/$parent ;; esac
-  has_room "$parent" && mkdir -m 700 "$parent/tfboot-$id" 2>/dev/null || continue
-  stage=$parent/tfboot-$id
-  mkfifo -m 600 "$stage/in" "$stage/out" 2>/dev/null && mkdir -m 700 "$stage/scratch" 2>/dev/null && break
-  rm -rf "$stage"
-  stage=
-done
-[ -n "$stage" ] ||
-  give_up "No folder to work in: none of $* is writable with $needs_kib KiB free. Set script_path."
-say stage "$stage"
-
-payload=follows
-[ -z "$is_bulk" ] || read -r payload || exit 1
-if [ "$payload" = follows ]; then
-  # Lanes that failed may still be writing to their own file.
-  [ -z "$is_bulk" ] || rm -f "$stage/payload"
-  (umask 077 && exec head -c "$size" >"$stage/payload") || give_up "Cannot store the upload in $stage."
-fi
-[ "$(wc -c <"$stage/payload")" -eq "$size" ] || give_up "The upload was cut short."
-
-# Output goes through a relay that outlives the connection, because a daemon
-# that writes to a closed pipe is killed.
-(
-  trap '' HUP PIPE
-  cat
-  say drained
-  exec cat >/dev/null
-) <"$stage/out" 2>/dev/null &
-exec >"$stage/out" 2>&1
-
-if [ -n "$terminal" ]; then
-  # A second channel starts the payload on a terminal. Its stdin comes from
-  # here, so no secret crosses that terminal.
-  { say staged && cat >&3; } 3<>"$stage/in"
-  for _ in 1 2 3 4; do [ ! -e "$stage/group" ] || sleep 1; done
+frame hello "$boot"
+# The last execution may have lost its connection before it was told to clean up.
+case $stale in */tfboot-*) remove_folders "$stale" ;; esac
+if [ "$size" = 0 ]; then
+  printf '\036%s %s\n' "$nonce" running "$nonce" ended "$nonce" drained
+  while read -r _; do :; done
   exit 0
 fi
 
-sh "$stage/payload"
-remove_stage
-say ended
+for parent; do
+  shift
+  case $parent in /*) set -- "$@" "$parent" ;; *) set -- "$@" "$PWD/$parent" ;; esac
+done
+stage='' watcher=''
+trap : PIPE
+# A later session ends this one with SIGUSR1. A trap lets the running command finish first.
+trap 'exit 1' USR1
+[ -z "$is_resumed" ] || resume "$@"
+trap 'end_upload; remove_folders "$stage"; exit 1' HUP INT TERM
+for parent; do
+  [ -z "$stage" ] || break
+  make_folders "$parent" 2>/dev/null || { remove_folders "$stage" && stage=; }
+done
+[ -n "$stage" ] ||
+  give_up "No folder to work in: none of $* is writable with $needs_kib KiB free. Set script_path."
+frame stage "$stage"
 
-# Some servers drop unsent output when this shell exits, so the client ends it.
-exec >/dev/null 2>&1
-while read -r _; do :; done
+[ -z "$is_large" ] || watch_upload
+way=from block=0
+[ -z "$is_told" ] || read -r way block || way=nowhere
+case $way in
+from)
+  # On a silent link, this command never finishes.
+  trap - USR1
+  (
+    umask 077
+    exec 1<>"$stage/payload"
+    [ "$block" = 0 ] || dd bs=65536 seek="$block" conv=notrunc </dev/null 2>/dev/null || exit
+    exec head -c "$((size - block * 65536))"
+  )
+  ;;
+stored) mv "$stage/lanes" "$stage/payload" ;;
+esac || give_up "Cannot store the upload in $stage."
+trap 'exit 1' USR1
+[ "$way" != stop ] || give_up ''
+if [ ! -e "$stage/payload" ] || [ "$(wc -c <"$stage/payload")" -ne "$size" ]; then
+  # A large upload is kept for a later session, until its watcher gives up.
+  [ -n "$is_large" ] || remove_folders "$stage"
+  exit 1
+fi
+end_upload
+
+# A shell reads this line byte by byte, so the rest of the launcher comes with the payload.
+eval "$(head -c "$keeper_size" "$stage/payload")"
+start_run

@@ -1,23 +1,43 @@
-# The head of the payload: becomes root, watches the connection, runs steps.
-# Set above: nonce, id, pty, and the function elevate.
+# The head of the payload: becomes root, runs steps, and stops them when its stdin ends.
+# Set above: nonce, id, pty, the function elevate, and the functions of shared.sh.
 stage=${0%/*}
 # This folder is removed at the end, so it must be the one that the launcher made.
 case $stage in */"tfboot-$id") ;; *) exit 1 ;; esac
+spool=$stage.spool
 # As in the launcher: a terminal's channel and sudo may each bring it back.
 unset TMOUT
-[ "${1-}" = elevated ] || elevate sh "$0" elevated "${SSH_AUTH_SOCK-}"
-login_owner=${1:+${SUDO_UID:+$SUDO_UID:$SUDO_GID}}
-[ -z "${2-}" ] || export SSH_AUTH_SOCK="$2"
 
-# A step may leave the pipe non-blocking, and full.
-say() {
-  tries=0
-  until printf '\036%s %s\n' "$nonce" "$*" 2>/dev/null || [ $((tries += 1)) -gt 60 ]; do sleep 1; done
-}
-newline='
-'
+# The keeper may have closed this pipe already, and opening only one end would then block.
+read_from_keeper() { exec 9<>"$stage/in" <"$stage/in" 9>&-; }
+
+# terminal is script or channel, by what has brought the terminal, or detached once it is left.
+if [ "${1-}" = elevated ]; then
+  terminal=$2
+  [ -z "$3" ] || export SSH_AUTH_SOCK="$3"
+  login_owner=${SUDO_UID:+$SUDO_UID:$SUDO_GID}
+else
+  terminal=${1-} login_owner=''
+  if [ "$terminal" = script ]; then
+    stty -echo cols 200 rows 50
+    export SHELL="${TFBOOT_SHELL:-/bin/sh}"
+    unset TFBOOT_PAYLOAD TFBOOT_SHELL
+    [ -n "$pty" ] || exec >"$stage/out" 2>&1
+  fi
+  [ -z "$terminal" ] || { true >"$stage/on-terminal" && read_from_keeper; }
+  elevate sh "$0" elevated "$terminal" "${SSH_AUTH_SOCK-}"
+fi
+setsid=
+! command -v setsid >/dev/null || setsid=setsid
+if [ "$terminal$pty" = channel ] && [ -n "$setsid" ]; then
+  # Only sudo wanted this terminal, which ends with the connection. The second setsid forks, and
+  # unlike & it leaves SIGINT alone.
+  read_from_keeper
+  setsid setsid sh "$0" elevated detached "${SSH_AUTH_SOCK-}" >"$stage/out" 2>&1 && exit 75
+  exit 1
+fi
+
 step_umask=$(umask)
-setsid=$(command -v setsid)
+has_relay=
 pending=
 outer=
 temporary_files=
@@ -25,13 +45,6 @@ last_line=
 unstarted=
 # Where an inline script notes its line. Other users cannot guess the name.
 note=$stage/note-$nonce
-
-# Writes its argument without putting it on a command line.
-if [ -n "${KSH_VERSION-}" ]; then
-  emit() { print -rn -- "$1"; }
-else
-  emit() { printf %s "$1"; }
-fi
 
 # Prints the id, parent and group of every process.
 processes() {
@@ -68,29 +81,42 @@ any_group_lives() {
   return 1
 }
 
-# Stdin is the lifeline: when it ends, so does the running step.
+# await_groups COUNT PAUSE: succeeds as soon as every group has ended.
+await_groups() {
+  rounds=$1
+  while [ $((rounds -= 1)) -ge 0 ]; do
+    sleep "$2"
+    any_group_lives || return 0
+  done
+  return 1
+}
+
+# The step may have called sudo itself, and only root can stop root.
+signal_groups_as_root() {
+  [ "$(id -u)" = 0 ] || sudo -n sh -c 'for group in $2; do kill "-$1" "-$group"; done' sh "$1" "$groups"
+}
+
+# The keeper closes stdin to stop the step. Full output must not block this, hence the &.
 watch() {
   trap '' HUP PIPE
-  while read -r _; do :; done
+  while read -r message; do if [ "$message" = ping ]; then say pong & fi; done
   trap '' TERM
   true >"$stage/stop"
+  say stopping &
+  exec >/dev/null
   # Descriptor 5 still leads to the file if the step has cleared the temp folder.
   if [ -e "$stage/group" ]; then read -r groups <"$stage/group"; else read -r groups <&5; fi
   kill -TERM $$
   [ -n "$groups" ] || return 0
   find_groups
   signal_groups TERM
-  for pause in 0.1 0.2 0.4; do
-    sleep "$pause"
-    any_group_lives || return 0
-  done
+  await_groups 10 0.1 && return
+  signal_groups_as_root TERM
+  await_groups 45 0.2 && return
   # What is deaf to SIGTERM may still be starting commands.
   signal_groups STOP
   find_groups
-  # The step may have called sudo itself, and only root can stop root.
-  [ "$(id -u)" = 0 ] || sudo -n sh -c 'for s in TERM KILL; do
-    for group in $1; do kill "-$s" "-$group"; done; [ $s = KILL ] || sleep 0.5
-  done' sh "$groups"
+  signal_groups_as_root KILL
   signal_groups KILL
 }
 
@@ -103,6 +129,26 @@ remove_temporary_files() {
 # shellcheck disable=SC3067 # Every sh has -O.
 is_stage_ours() { [ -e "$note" ] || [ -O "$stage" ]; }
 
+# Whether another process writes to the terminal on descriptor 5. Our parent may be sudo.
+# shellcheck disable=SC3013 # Every sh has -ef.
+is_terminal_in_use() {
+  for output in /proc/[0-9]*/fd/[12]; do
+    [ "${output%/fd/*}" != "/proc/$PPID" ] && [ "$output" -ef "/proc/$$/fd/5" ] && return
+  done
+  return 1
+}
+
+# Where sudo or script carries the output, our exit would cut off its end, and kill the daemons
+# that write to the terminal.
+linger() {
+  if [ -n "$pty" ]; then exec 5>&1; fi
+  exec >/dev/null 2>&1 3<&- 7>&-
+  trap 'exit 1' HUP INT TERM
+  while read -r _; do :; done <&6
+  [ "$terminal" = script ] && [ -n "$pty" ] || return 0
+  while is_terminal_in_use; do sleep 3 & wait $!; done
+}
+
 clean_up() {
   trap '' HUP INT TERM PIPE
   [ -z "$pending" ] || rm -rf "$pending" ${outer:+"$outer"}
@@ -110,20 +156,73 @@ clean_up() {
   kill "$watcher" 2>/dev/null
   wait "$watcher" 2>/dev/null
   ! is_stage_ours || rm -rf "$stage" || say leftover "$stage"
+  tell ended
+  say ended
+  [ -z "$pty$has_relay" ] || linger
 }
 
 umask 077
 : >"$stage/group"
 echo 0 >"$note"
-exec 3<"$0" 4<&0 </dev/null
-watch <&4 3<&- 5<"$stage/group" >/dev/null 2>&1 &
+exec 3<"$0" 6<&0 </dev/null 7<>"$spool/control"
+# Where sudo logs output, it closes its pipe when we exit, which would kill a daemon at its next write.
+# shellcheck disable=SC3013 # Every sh has -ef.
+if [ -z "$pty" ] && [ -n "$login_owner" ] && [ ! /dev/fd/1 -ef "$stage/out" ] && mkfifo "$stage/relay"; then
+  has_relay=yes
+  (
+    trap '' HUP PIPE
+    exec 2>/dev/null 3<&- 6<&- 7>&-
+    cat && printf '\036%s drained\n' "$nonce"
+    exec cat >/dev/null
+  ) <"$stage/relay" &
+  exec >"$stage/relay" 2>&1
+fi
+(exec <&6 2>/dev/null 3<&- 5<"$stage/group" 7>&- && watch) &
 watcher=$!
-exec 4<&-
 trap clean_up EXIT
 trap 'exit 1' HUP INT TERM PIPE
-# Open is enough from here on, and a crash then leaves no secret of it behind.
+# The payload is already open, so delete it now: a crash then leaves no secret on disk.
 rm -f "$0"
 say running
+
+# begin STEP: a run that nobody follows starts no further step.
+begin() {
+  [ ! -e "$spool/abandoned" ] || { say unfollowed && exit 0; }
+  say begin "$1"
+}
+
+# After `held`, a follower knows that no later step has begun, even if the host reboots.
+hold() {
+  [ -n "$is_held" ] || say held
+  is_held=yes
+}
+
+begin_wait() {
+  tell waiting
+  is_held=''
+}
+
+# A wait that passes at once is not held, and so costs no round trip.
+hold_soon() {
+  (sleep 1 >/dev/null 2>&1 && trap '' TERM && say held) &
+  timer=$!
+}
+
+# A channel's terminal may be lost while sudo starts us. The follower then sends the plan again.
+hold_at_start() {
+  case $terminal in channel | detached) is_held=yes && end_wait "$1" ;; esac
+}
+
+# end_wait NEXT_STEP
+end_wait() {
+  [ -z "$is_held" ] || until [ -e "$spool/go-$1" ]; do sleep 0.05; done
+  tell working
+}
+
+stop_timer() {
+  kill "$timer" 2>/dev/null
+  ! wait "$timer" 2>/dev/null || is_held=yes
+}
 
 # finish STATUS PASSING...: reports the step, and goes on only after a passing status.
 finish() {
@@ -173,7 +272,7 @@ launch() {
     [ -z "$pty" ] || exec </dev/tty
     umask "$step_umask"
     export TFBOOT_SCRATCH="$stage/scratch"
-    "$variables" && exec "$@" 3<&-
+    "$variables" && exec "$@" 3<&- 6<&- 7>&-
   )
   status=$?
   set +m

@@ -1,20 +1,9 @@
-# Receives the data behind this script, and runs the steps.
-# Set above: $nonce, $id, $parents, $stale, $wantsBootId, $stepScript. From the launcher: $stdin.
+# Runs the steps. Set above: $id, $wantsBootId, $stepScript, and the functions of stream.ps1 and stage.ps1.
 # Paths go to .NET and not to cmdlets, which would read [ and ] as wildcards.
-$utf8 = [Text.UTF8Encoding]::new($false)
-# Reports wait for the next flush, since each one alone would cost a WinRM request.
-$stdout = [IO.BufferedStream]::new([Console]::OpenStandardOutput(), 65536)
 $powershell = [Diagnostics.Process]::GetCurrentProcess().MainModule.FileName
 $buffer = [byte[]]::new(65536)
 $administrators = '*S-1-5-32-544', '*S-1-5-18'
-$run = @{ Stage = $null; Data = $null; Pending = $null; TemporaryFiles = @(); IsDrained = $true }
-
-function Write-Text($text) {
-    $bytes = $utf8.GetBytes($text)
-    $stdout.Write($bytes, 0, $bytes.Length)
-}
-
-function Send-Marker($words) { Write-Text "$([char]30)$nonce $words`n" }
+$run = @{ Stage = $null; Record = $null; Data = $null; Pending = $null; TemporaryFiles = @(); IsDrained = $true; Wait = $null }
 
 function Start-Program($program, $arguments, $variables) {
     $start = [Diagnostics.ProcessStartInfo]::new($program, $arguments)
@@ -63,53 +52,11 @@ function Get-BootId {
     if ($counter) { $counter } else { (Get-CimInstance Win32_OperatingSystem).LastBootUpTime.ToUniversalTime().Ticks }
 }
 
-function New-Stage {
-    foreach ($parent in $parents + [IO.Path]::GetTempPath()) {
-        $run.Stage = [IO.Path]::GetFullPath([IO.Path]::Combine($parent, "tfboot-$id"))
-        try { return New-PrivateFolder $run.Stage } catch { $cause = $_; Remove-Path $run.Stage }
-    }
-    throw "No folder to work in. Set script_path. $cause"
-}
-
-# Lines of base64, and last a dot with the SHA-256 of this script and the data.
-function Receive-Data {
-    $path = [IO.Path]::Combine($run.Stage, 'payload')
-    $run.Data = [IO.FileStream]::new($path, [IO.FileMode]::CreateNew, [IO.FileAccess]::ReadWrite, [IO.FileShare]::None, 65536, [IO.FileOptions]::DeleteOnClose)
-    $hash = [Security.Cryptography.SHA256]::Create()
-    $bytes = $runner
-    while ($true) {
-        $null = $hash.TransformBlock($bytes, 0, $bytes.Length, $null, 0)
-        $line = $stdin.ReadLine()
-        if (-not $line -or $line[0] -eq '.') { break }
-        $bytes = [Convert]::FromBase64String($line)
-        $run.Data.Write($bytes, 0, $bytes.Length)
-    }
-    $null = $hash.TransformFinalBlock($buffer, 0, 0)
-    if ($line -ne '.' + [BitConverter]::ToString($hash.Hash).Replace('-', '')) { throw 'The upload was cut short or damaged.' }
-}
-
-function Save-Data($path, [long]$offset, [long]$size) {
-    $run.Data.Position = $offset
-    $file = [IO.File]::OpenWrite($path)
-    try {
-        while ($size -gt 0) {
-            $count = $run.Data.Read($buffer, 0, [Math]::Min($size, [long]$buffer.Length))
-            if (-not $count) { throw 'The upload was cut short.' }
-            $file.Write($buffer, 0, $count)
-            $size -= $count
-        }
-    } finally { $file.Dispose() }
-}
-
-function Read-Text([long]$offset, [int]$size) {
-    $run.Data.Position = $offset
-    $utf8.GetString([IO.BinaryReader]::new($run.Data).ReadBytes($size))
-}
-
 # Writes files beside their places, then renames them. $files holds name, offset, size, name...
 function Add-Files($folder, $isPrivate, $files) {
     $folder = [IO.Directory]::CreateDirectory($folder).FullName
     $run.Pending = [IO.Path]::Combine($folder, ".tfboot-$($id.Substring(0, 6))")
+    Update-Record
     $indices = for ($index = 0; $index -lt $files.Count; $index += 3) { $index }
     if ($isPrivate) {
         New-PrivateFolder $run.Pending
@@ -121,6 +68,7 @@ function Add-Files($folder, $isPrivate, $files) {
     foreach ($index in $indices) {
         $written, $place = [IO.Path]::Combine($run.Pending, $files[$index]), [IO.Path]::Combine($folder, $files[$index])
         if ([IO.Directory]::Exists($place)) { throw "$place exists and is not a regular file." }
+        if ($link.Message.IsCompleted) { Sync-Stream }
         Save-Data $written $files[$index + 1] $files[$index + 2]
         if ([IO.File]::Exists($place)) { [IO.File]::SetAttributes($place, 'Normal') }
         # Replace keeps the old file's access list, which a private file must not take on.
@@ -164,7 +112,8 @@ function Invoke-Script($name, $kind, $variables, $sink) {
         [IO.File]::WriteAllText($wrapper, $stepScript, [Text.Encoding]::UTF8)
         $variables.TFBOOT_COMMAND = "`"$powershell`" -NoProfile -NonInteractive -ExecutionPolicy Bypass -File `"$wrapper`""
     }
-    if ($lifeline.IsCompleted) { throw 'Stopped.' }
+    Sync-Stream
+    if ($link.IsStopped) { throw 'Stopped.' }
     # cmd joins stderr to stdout, which keeps their order. It does not expand a variable's value again.
     # Without the exit, it loses the code of some batch files, such as after `program || exit /b`.
     $process = Start-Program $env:ComSpec '/d /v:off /s /c "%TFBOOT_COMMAND% 2>&1 & exit"' $variables
@@ -193,25 +142,37 @@ function Invoke-Captured($name, $kind, $variables, $limit) {
     $result
 }
 
+# After `held`, the follower knows that no later step has begun, even if the shell is lost.
+function Send-Held {
+    if ($run.Wait.IsRunning) { Send-Marker held; $run.Wait.Stop(); Sync-Stream }
+}
+
 # Repeats a test until it passes, and shows only its first try. Each try rewrites the script.
-function Wait-Script($name, $variables) {
+function Wait-Script($name, $variables, $nextStep) {
     $path = [IO.Path]::Combine($run.Stage, $name)
     $saved, $sink = [IO.File]::ReadAllBytes($path), $stdout
+    $run.Wait = [Diagnostics.Stopwatch]::StartNew()
     while ((Invoke-Script $name guard $variables $sink)[0] -ne 0) {
+        Send-Held
         $sink = $null
         [IO.File]::WriteAllBytes($path, $saved)
         Start-Sleep 1
     }
+    Send-Marker 'exit 0'
+    # A wait that passes at once is not held, and so costs no request.
+    if (-not $run.Wait.IsRunning) { Wait-Follower { $link.Released -ge $nextStep } }
+    $run.Wait = $null
+    if ($link.IsStopped) { throw 'Stopped.' }
 }
 
-# Stdin is the lifeline: when it ends, so does the step.
 function Copy-Output($process, $sink) {
     $pipe, $chunk = $process.StandardOutput.BaseStream, [byte[]]::new(65536)
     $read = $pipe.ReadAsync($chunk, 0, $chunk.Length)
     $sinceExit = $null
     while ($read -or -not $process.HasExited) {
-        $stdout.Flush()
-        if ($lifeline.IsCompleted) {
+        Sync-Stream
+        if ($run.Wait.ElapsedMilliseconds -gt 3000) { Send-Held }
+        if ($link.IsStopped) {
             # The secrets go first, in case the shell is deleted under us.
             $run.Data.Dispose()
             foreach ($path in $run.TemporaryFiles) { Remove-Path $path }
@@ -234,7 +195,7 @@ function Copy-Output($process, $sink) {
 # Reports a step, and tells whether to go on.
 function Complete-Step($result, $passing) {
     foreach ($path in $run.TemporaryFiles) { Remove-Path $path }
-    $run.TemporaryFiles = @()
+    if ($run.TemporaryFiles) { $run.TemporaryFiles = @(); Update-Record }
     $code, $line, $early = $result
     if ([int]$code -eq 0) { $early = '' }
     Send-Marker "exit $code $line $early"
@@ -242,24 +203,28 @@ function Complete-Step($result, $passing) {
 }
 
 function Invoke-Plan($steps) {
+    Write-Frame $console 'at 0 0'
     try {
         Send-Marker "hello $(Get-BootId)"
-        if ($stale) { Remove-Path $stale }
         New-Stage
         Send-Marker "stage $($run.Stage)"
-        Receive-Data
-        $lifeline = $stdin.ReadLineAsync()
-        Send-Marker running
-        $stdout.Flush()
-        & $steps
+        Remove-LostStages
+        $isWhole = Receive-Data
+        $link.Message = $stdin.ReadLineAsync()
+        if ($isWhole) {
+            Send-Marker running
+            Send-Chunk
+            & $steps
+        } else { Send-Marker damaged }
     } catch {
         $cause = $_.Exception.GetBaseException().Message
         if ($cause -ne 'Stopped.') { Send-Marker "fail $($cause -replace '[\r\n]+', ' ')" }
     } finally {
-        if ($run.Data) { $run.Data.Dispose() }
+        foreach ($file in $run.Data, $run.Record) { if ($file) { $file.Dispose() } }
         foreach ($path in $run.TemporaryFiles + $run.Pending + $run.Stage) { if ($path) { Remove-Path $path } }
     }
     Send-Marker ended
     if ($run.IsDrained) { Send-Marker drained }
-    $stdout.Flush()
+    if (-not $link.Message) { $link.Message = $stdin.ReadLineAsync() }
+    Wait-Follower { $false }
 }

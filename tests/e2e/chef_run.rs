@@ -92,7 +92,6 @@ fn an_expected_reboot_that_cuts_the_run_short_is_followed_by_another_run() {
     lab.configure_one("chef-client", &lab.login("root"), &format!("{NODE}{VALIDATOR} expect_reboot = true"));
     let mut running = lab.start_apply(&[]);
     release(&mut running, &host);
-    running.wait_for("the host is to reboot");
     reboot(&host, "second-boot\n");
     running.finish().succeeds().says("Client finished");
     assert_eq!(host.chef_runs(), 2);

@@ -308,7 +308,9 @@ fn a_server_that_only_the_host_can_reach_is_reached_through_it_with_tls_verified
 fn a_registration_through_the_host_is_undone_after_the_connection_is_lost() {
     let (lab, host, server) = setting();
     host.sh("echo 127.0.0.1 chef.lab.invalid >>/etc/hosts");
-    let mirror = Web::new(|_| crate::lab::web::ok(format!("{HOLD}; {DROP_SESSION}; sleep 600")));
+    let mirror = Web::new(|_| {
+        crate::lab::web::ok(format!("{HOLD}; echo new >/run/boot_id; {DROP_SESSION}; sleep 600"))
+    });
     let arguments = registration("web-1").replace("localhost", "chef.lab.invalid");
     let install = format!("version = \"99\"\ninstaller_url = \"{}\"", mirror.url("/"));
     lab.configure_one("chef-client", &lab.login("root"), &(arguments + &install));

@@ -10,6 +10,8 @@ const STUBBORN: &str = r#"inline = ["trap '' TERM", "setsid sleep 601 &", "sleep
 
 /// The promise is 3 seconds. The rest allows for a machine that is busy with other tests.
 const PROMPTLY: Duration = Duration::from_secs(6);
+/// The time between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_secs(10);
 
 #[track_caller]
 fn assert_stopped(host: &Host, since: Instant) {
@@ -22,31 +24,33 @@ fn assert_stopped(host: &Host, since: Instant) {
 #[test]
 fn a_daemon_neither_holds_the_step_nor_dies_with_it() {
     let (lab, host) = Lab::with_host();
-    let daemon = "(until [ -e /srv/go ]; do sleep 0.1; done; sleep 1; seq 100000 || [ -n \\\"$PTY\\\" ] && touch /tmp/alive-$N; exec sleep 600) &";
+    let daemon = "(until [ -e /srv/go ]; do sleep 0.1; done; sleep 1; seq 100000 && touch /tmp/alive-$N; exec sleep 600) &";
+    host.write("/etc/sudoers.d/log", "Defaults:ops log_output, !authenticate\n");
     for (index, (user, more)) in [
         ("plain", ""),
         ("deploy", "sudo = true"),
         ("plain", "pty = true"),
         ("deploy", "sudo = true\npty = true"),
+        ("ops", "sudo = true"),
+        ("ops", "sudo = true\npty = true"),
     ]
     .iter()
     .enumerate()
     {
-        let pty = if more.contains("pty") { "yes" } else { "" };
         let arguments = format!(
             "{more}
-                environment = {{ N = {index}, PTY = \"{pty}\" }}
+                environment = {{ N = {index} }}
                 inline = [\"{daemon}\"]"
         );
         let outcome = lab.bootstrap(&lab.login(user), &arguments);
         assert_eq!(
             outcome.succeeds().count("A background process still holds the output"),
-            usize::from(pty.is_empty())
+            usize::from(!more.contains("pty"))
         );
     }
     host.write("/srv/go", "");
     wait_until("every daemon has written and lives", || {
-        (0..4).all(|index| host.exists(&format!("/tmp/alive-{index}")))
+        (0..6).all(|index| host.exists(&format!("/tmp/alive-{index}")))
     });
     assert_eq!(host.leftovers(), "");
 }
@@ -64,7 +68,7 @@ fn a_clean_up_that_never_reports_is_a_warning() {
 }
 
 #[test]
-fn a_link_that_dies_silently_fails_within_a_minute() {
+fn a_host_that_falls_silent_for_good_fails_after_the_timeout() {
     let (lab, host) = Lab::with_host();
     let bastion = Relay::new(SSH_PORT, |_| Rules::default());
     let direct = Relay::new(SSH_PORT, |_| Rules::default());
@@ -75,7 +79,7 @@ fn a_link_that_dies_silently_fails_within_a_minute() {
             connection {{
               host = "127.0.0.1"
               private_key = file("id")
-              timeout = count.index == 2 ? 8 : 60
+              timeout = 15
               port = [{}, {SSH_PORT}, {}][count.index]
               bastion_host = count.index == 1 ? "127.0.0.1" : null
               bastion_port = {}
@@ -99,7 +103,7 @@ fn a_link_that_dies_silently_fails_within_a_minute() {
     let frozen = Instant::now();
     let outcome = running.finish();
     assert_eq!(outcome.fails().count(r#"The outcome of "Run inline commands" is unknown"#), 2);
-    outcome.says("has not answered for").says("Cannot connect");
+    outcome.says("has not answered for").says("did not come back in time").says("Cannot connect");
     assert!(frozen.elapsed() < Duration::from_secs(60) && !host.exists("/srv/2"));
 }
 
@@ -129,6 +133,24 @@ fn nothing_can_wait_on_a_prompt_unless_a_terminal_is_asked_for() {
             .says("idle_timeout (5s)")
             .says("Last output: Continue?");
     }
+}
+
+#[test]
+fn placing_files_is_not_idle() {
+    let (lab, host) = Lab::with_host();
+    for number in 0..2500 {
+        lab.write(format!("tree/{}/{number}", number % 25), noise(100, number));
+    }
+    host.write_program("/usr/local/bin/mv", "#!/bin/sh\nsleep 0.15\nexec /bin/mv \"$@\"\n");
+    let arguments = r#"
+        idle_timeout = "2s"
+        file {
+          source      = "tree"
+          destination = "/srv"
+        }
+    "#;
+    lab.bootstrap(&lab.login("root"), arguments).succeeds();
+    assert_eq!(host.sh("find /srv/tree -type f | wc -l"), "2500\n");
 }
 
 #[test]
@@ -179,16 +201,28 @@ fn a_time_limit_stops_the_process_group_and_fails() {
 
 #[test]
 fn ctrl_c_stops_a_command_and_taints_the_resource() {
-    let (lab, host) = Lab::alone().and_host();
+    let (lab, host) = Lab::with_host();
     for (user, more) in [("plain", ""), ("deploy", "sudo = true"), ("deploy", "sudo = true\npty = true")] {
         let running = lab.start_bootstrap(&lab.login(user), &format!("{STUBBORN}\n{more}"));
         wait_until("the command runs", || host.is_running("sleep 600"));
         let interrupted = Instant::now();
         running.interrupt();
         running.finish().fails().never_says("did not confirm");
-        assert_stopped(&host, interrupted);
+        assert_stopped(&host, interrupted + GRACE);
         assert!(lab.read("terraform.tfstate").contains("tainted"));
     }
+}
+
+#[test]
+fn a_step_has_time_to_clean_up_and_the_stop_returns_when_it_has_ended() {
+    let (lab, host) = Lab::with_host();
+    let arguments = r#"inline = ["trap 'sleep 4; touch /srv/tidied; exit 1' TERM", "sleep 600 & wait"]"#;
+    let running = lab.start_bootstrap(&lab.login("root"), arguments);
+    wait_until("the command runs", || host.is_running("sleep 600"));
+    let interrupted = Instant::now();
+    running.interrupt();
+    running.finish().fails().never_says("did not confirm");
+    assert!(host.exists("/srv/tidied") && interrupted.elapsed() < GRACE);
 }
 
 #[test]
@@ -233,7 +267,7 @@ fn the_death_of_terraform_stops_the_host_and_the_plugin() {
     let plugins = running.child.plugins();
     assert!(!plugins.is_empty());
     running.child.0.kill().unwrap();
-    assert_stopped(&host, Instant::now());
+    assert_stopped(&host, Instant::now() + GRACE);
     wait_until("the plugin has exited", || {
         plugins.iter().all(|pid| std::fs::read_link(format!("/proc/{pid}/exe")).is_err())
     });

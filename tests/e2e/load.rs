@@ -11,14 +11,15 @@ const GIB: u64 = 1 << 30;
 const FLAT_MIB: u64 = 60;
 
 #[test]
-fn with_a_tenth_of_the_links_cut_each_of_200_instances_is_right_or_says_why() {
+fn with_a_tenth_of_the_links_cut_or_frozen_each_of_200_instances_runs_once_and_is_green() {
     let (lab, host) = Lab::alone().and_host();
     lab.write("data", noise(100_000, 1));
     // The handshake is the first 4 kB, then comes the upload, then the command's output.
     let relay = Relay::new(SSH_PORT, |number| {
         let mut random = fastrand::Rng::with_seed(number as u64);
         let moment = [0..5_000, 5_000..115_000, 115_000..160_000][random.usize(0..3)].clone();
-        Rules { cut_after: (number % 10 == 3).then(|| random.usize(moment)), ..Rules::default() }
+        let after = |turn| (number % 20 == turn).then(|| random.clone().usize(moment.clone()));
+        Rules { cut_after: after(3), freeze_after: after(13), ..Rules::default() }
     });
     lab.configure(&format!(
         r#"count = 200
@@ -35,23 +36,24 @@ fn with_a_tenth_of_the_links_cut_each_of_200_instances_is_right_or_says_why() {
         lab.login_at("deploy", relay.port)
     ));
     let outcome = lab.apply(&["-parallelism=50"]);
+    outcome.succeeds().never_says("Warning");
+    assert!(outcome.count("The connection is back") >= 5 && relay.connections() >= 215);
     wait_until("the hosts have cleaned up", || host.leftovers().is_empty());
 
-    let state: serde_json::Value = serde_json::from_str(&lab.read("terraform.tfstate")).unwrap();
-    let instances = state["resources"][0]["instances"].as_array().unwrap();
-    let mut failed = 0;
-    for instance in instances {
-        let path = |name| format!("/srv/{}/{name}", instance["index_key"]);
-        assert!(!host.exists(&path("data")) || host.bytes(&path("data")) == noise(100_000, 1));
-        assert!(!host.exists(&path("runs")) || host.read(&path("runs")) == "run\n");
-        if instance["status"] == "tainted" {
-            failed += 1
-        } else {
-            assert!(host.exists(&path("done")) && host.exists(&path("data")))
+    let mut next_numbers = [1; 200];
+    for (address, text) in outcome.output.lines().filter_map(|line| line.split_once("] (bootstrap): ")) {
+        let index: usize = address.rsplit('[').next().unwrap().parse().unwrap();
+        if !text.starts_with("==> ") {
+            assert_eq!(text, next_numbers[index].to_string(), "instance {index}");
+            next_numbers[index] += 1;
         }
     }
-    assert!(instances.len() == 200 && (1..=22).contains(&failed), "{failed}");
-    assert_eq!(outcome.count("No exit status arrived, because the connection was lost"), failed);
+    assert_eq!(next_numbers, [10_001; 200]);
+    for index in 0..200 {
+        let path = |name| format!("/srv/{index}/{name}");
+        assert!(host.bytes(&path("data")) == noise(100_000, 1) && host.exists(&path("done")));
+        assert_eq!(host.read(&path("runs")), "run\n");
+    }
 }
 
 #[test]

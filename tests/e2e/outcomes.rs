@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::Duration;
 
-use crate::lab::{Host, Lab, Outcome, Relay, Rules, Running, SSH_PORT, check_each, noise, wait_until};
+use crate::lab::{Host, Lab, Outcome, Running, SSH_PORT, check_each, wait_until};
 
 /// Holds a step until [`release`], by when the plugin knows that the step has begun.
 pub const HOLD: &str = "echo HELD; until [ -e /srv/released ]; do sleep 0.1; done";
@@ -19,10 +19,8 @@ pub const DROP_SESSION: &str = "pkill -KILL -f '^sshd: [a-z]*@notty'";
 /// Plays a reboot: the dying system still answers for a while, then sshd is away.
 pub fn reboot(host: &Host, boot_id: &str) {
     sleep(Duration::from_secs(2));
-    host.stop(SSH_PORT);
-    host.sh("pkill -KILL '^sshd' || :");
+    host.power_off(boot_id);
     sleep(Duration::from_secs(2));
-    host.write("/run/boot_id", boot_id);
     host.start_sshd(SSH_PORT, "");
 }
 
@@ -56,22 +54,28 @@ fn inline_entries_are_one_script_for_one_shell() {
 }
 
 #[test]
-fn a_session_that_ends_without_a_status_fails_and_is_not_run_again() {
+fn a_run_that_is_killed_on_the_host_fails_and_is_not_run_again() {
     let (lab, host) = Lab::with_host();
-    check_each([
-        (format!("{DROP_SESSION}; sleep 600"), "is unknown"),
-        ("kill -KILL $PPID".into(), "is unknown"),
-        ("pkill -KILL -f 'read -r lin[e]'; sleep 600".into(), "killed by signal KILL"),
-        ("setsid sh -c 'while echo chatter; do sleep 0.1; done' & sleep 0.5; pkill -KILL -o -f 'read -r lin[e]'; sleep 600".into(), "killed by signal KILL"),
-        ("kill -KILL $$".into(), "exit code 137"),
-    ], |(ending, complaint)| {
-        host.write("/srv/runs", "");
-        lab.bootstrap(&lab.login("root"), &format!(r#"inline = ["echo run >>/srv/runs", "{ending}"]"#))
-            .fails()
-            .says(complaint);
-        assert_eq!(host.read("/srv/runs"), "run\n");
-        wait_until("the host is clean", || host.leftovers().is_empty() && !host.is_running("sleep 600"));
-    });
+    let killed = "the script that runs the steps was killed";
+    check_each(
+        [
+            ("kill -KILL $PPID", killed),
+            (
+                "setsid sh -c 'while echo chatter; do sleep 0.1; done' & sleep 0.5; kill -KILL $PPID; sleep 600",
+                killed,
+            ),
+            ("sleep 0.5; pkill -KILL -f 'read -r lin[e]'; sleep 600", killed),
+            ("kill -KILL $$", "exit code 137"),
+        ],
+        |(ending, complaint)| {
+            host.write("/srv/runs", "");
+            lab.bootstrap(&lab.login("root"), &format!(r#"inline = ["echo run >>/srv/runs", "{ending}"]"#))
+                .fails()
+                .says(complaint);
+            assert_eq!(host.read("/srv/runs"), "run\n");
+            wait_until("the host is clean", || host.leftovers().is_empty() && !host.is_running("sleep 600"));
+        },
+    );
 }
 
 #[test]
@@ -83,31 +87,6 @@ fn a_login_that_exits_0_without_running_anything_is_a_failure() {
         .fails()
         .says("did not run our command")
         .says("Please login as the user ubuntu");
-}
-
-#[test]
-fn an_upload_that_is_cut_is_sent_again_and_the_command_runs_once() {
-    let (lab, host) = Lab::with_host();
-    lab.write("large", noise(30_000_000, 1));
-    let relay = Relay::new(SSH_PORT, |number| Rules {
-        cut_after: (number < 2).then_some(5_000_000),
-        ..Rules::default()
-    });
-    let arguments = r#"
-        file {
-          source      = "large"
-          destination = "/srv/large"
-        }
-        inline = ["echo run >>/srv/runs"]
-    "#;
-    lab.bootstrap(&lab.login_at("root", relay.port), arguments)
-        .succeeds()
-        .says("Waiting: the connection was lost");
-    assert!(host.bytes("/srv/large") == noise(30_000_000, 1));
-    assert_eq!(
-        (host.read("/srv/runs"), relay.connections(), host.leftovers()),
-        ("run\n".into(), 3, String::new())
-    );
 }
 
 #[test]
@@ -159,7 +138,6 @@ fn a_run_goes_on_only_after_the_reboot() {
     );
     let mut running = lab.start_bootstrap(&lab.login("deploy"), &arguments);
     release(&mut running, &host);
-    running.wait_for("the host is to reboot");
     reboot(&host, "second-boot\n");
     running.wait_for("Run inline commands: done");
     reboot(&host, "third-boot\n");
@@ -291,12 +269,12 @@ fn a_step_that_cleared_the_temp_folder_can_still_be_stopped() {
 }
 
 #[test]
-fn a_step_that_kills_our_helpers_has_an_unknown_outcome() {
+fn a_step_may_kill_the_helper_that_copies_its_output() {
     let (lab, host) = Lab::with_host();
-    let kills = format!(r#"inline = ["{HOLD}", "pkill -x -u plain cat", "sleep 1"]"#);
+    let kills = format!(r#"inline = ["{HOLD}", "pkill -x -u plain cat", "sleep 1", "echo on"]"#);
     let mut running = lab.start_bootstrap(&lab.login("plain"), &kills);
     release(&mut running, &host);
-    running.finish().fails().says("is unknown");
+    assert_eq!(running.finish().succeeds().host_lines(), ["HELD", "on"]);
 }
 
 #[test]

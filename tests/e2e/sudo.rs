@@ -122,9 +122,11 @@ fn under_requiretty_a_stopped_step_or_one_with_a_pty_leaves_nothing_behind() {
 }
 
 #[test]
-fn under_requiretty_a_refused_terminal_is_named() {
+fn under_requiretty_only_a_host_without_script_needs_a_terminal_from_the_server() {
     let (lab, host) = with_requiretty();
     host.start_sshd(2202, "PermitTTY no");
+    lab.bootstrap(&lab.login_at("deploy", 2202), AS_ROOT).succeeds();
+    host.sh("rm /usr/bin/script");
     lab.bootstrap(&lab.login_at("deploy", 2202), AS_ROOT).fails().says("refused a terminal");
 }
 
@@ -148,4 +150,46 @@ fn sudos_input_and_output_log_sees_no_file_and_no_password() {
     "#;
     lab.bootstrap(&lab.login("ops"), arguments).succeeds();
     assert_eq!(host.sh("grep -rl visible /var/log | wc -l; grep -rl MARKER /var/log || :"), "1\n");
+}
+
+#[test]
+fn sudo_rs_works_with_and_without_a_pty_and_a_password() {
+    let (lab, host) = Lab::with_host();
+    host.set_password("ops", PASSWORD);
+    host.sh("cp /mnt/sudo-rs/bin/sudo /usr/bin/sudo.new; chmod 4755 /usr/bin/sudo.new; mv /usr/bin/sudo.new /usr/bin/sudo
+             sed -i /fqdn/d /etc/sudoers.d/lab");
+    assert!(host.sh("sudo --version 2>&1").contains("sudo-rs 0.2.8"));
+    check_each([("deploy", false), ("deploy", true), ("ops", false), ("ops", true)], |(user, pty)| {
+        let arguments = format!(
+            r#"
+                sudo          = true
+                sudo_password = {}
+                pty           = {pty}
+                inline        = ["id -u", "test -t 1 && echo true || echo false"]
+            "#,
+            hcl(PASSWORD)
+        );
+        assert_eq!(
+            lab.bootstrap(&lab.login(user), &arguments).succeeds().host_lines(),
+            ["0", &pty.to_string()]
+        );
+    });
+    host.wait_until_clean();
+}
+
+#[test]
+fn a_server_with_one_session_at_a_time_can_give_a_terminal() {
+    let (lab, host) = with_requiretty();
+    host.start_sshd(2202, "MaxSessions 1");
+    host.sh("tinysshd-makekey /etc/tinyssh/keys; install -D -o deploy /etc/ssh/authorized /home/deploy/.ssh/authorized_keys");
+    host.start("tcpserver -HRl0 127.0.0.1 2203 tinysshd /etc/tinyssh/keys", 2203);
+    for has_script in [true, false] {
+        check_each([(2202, false), (2202, true), (2203, false), (2203, true)], |(port, pty)| {
+            let arguments = format!("sudo = true\npty = {pty}\ninline = [\"id -u\"]");
+            let outcome = lab.bootstrap(&lab.login_at("deploy", port), &arguments);
+            assert_eq!(outcome.succeeds().host_lines(), ["0"], "script: {has_script}");
+        });
+        host.sh("rm -f /usr/bin/script");
+    }
+    host.wait_until_clean();
 }

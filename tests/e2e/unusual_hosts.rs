@@ -33,6 +33,15 @@ fn temp_folders_may_be_noexec_read_only_or_small() {
 }
 
 #[test]
+fn a_full_temp_folder_is_passed_over_even_for_a_small_payload() {
+    let (lab, host) = Lab::with_host();
+    host.sh("mount -t tmpfs -o size=64k tmp /tmp; cat /dev/zero >/tmp/fill 2>/dev/null || :");
+    let outcome = lab.bootstrap(&lab.login("plain"), r#"inline = ["echo $${TFBOOT_SCRATCH%/*/*}"]"#);
+    assert_eq!(outcome.succeeds().host_lines(), ["/var/tmp"]);
+    assert_eq!(host.leftovers(), "");
+}
+
+#[test]
 fn any_login_shell_and_any_sh_will_do() {
     let (lab, host) = Lab::with_host();
     lab.write("app.conf.hbs", TEMPLATE);
@@ -77,14 +86,7 @@ fn a_shells_idle_limit_does_not_end_a_step() {
 fn the_main_job_works_on_dropbear_with_only_busybox() {
     let lab = Lab::new();
     let host = lab.host();
-    host.sh(
-        "mkdir -m 700 /root/.ssh; cp /etc/ssh/authorized /root/.ssh/authorized_keys; dropbearkey -t ed25519 -f /etc/ssh/dropbear >/dev/null 2>&1
-         sed -i '/^root/s|[^:]*$|/bin/sh|' /etc/passwd; mkdir /opt/bin; cp /usr/bin/busybox /usr/sbin/dropbear /opt/bin
-         for applet in $(busybox --list); do [ -e /opt/bin/$applet ] || ln -s busybox /opt/bin/$applet; done
-         busybox mount --bind /opt/bin /usr/sbin; /opt/bin/mount --bind /opt/bin /usr/bin; /opt/bin/mount -t tmpfs empty /usr/local",
-    );
-    assert_eq!(host.sh("command -v bash scp curl python3 perl || echo none"), "none\n");
-    host.start(&format!("dropbear -F -E -r /etc/ssh/dropbear -p 127.0.0.1:{SSH_PORT}"), SSH_PORT);
+    host.become_minimal();
 
     lab.write("app.conf.hbs", TEMPLATE);
     lab.write("tree/sub/binary", noise(9_500_000, 1));

@@ -225,7 +225,8 @@ fn no_script_that_we_send_holds_a_secret_or_needs_a_powershell_newer_than_5_1() 
     lab.chef(&lab.login("root"), &arguments).succeeds().says("Tls12 [masked]");
     assert!(host.read("/srv/chef/1/environment").contains("TOKEN=MARKER-token"));
 
-    let decode = |path| BASE64_STANDARD.decode(host.read(path).lines().next().unwrap()).unwrap();
+    let last_word = |path| host.read(path).lines().next().unwrap().rsplit(' ').next().unwrap().to_owned();
+    let decode = |path| BASE64_STANDARD.decode(last_word(path)).unwrap();
     host.write("/srv/seen/launcher.ps1", [vec![0xff, 0xfe], decode("/srv/launcher")].concat());
     host.write("/srv/seen/runner.ps1", decode("/srv/input"));
     host.write("/srv/newer.ps1", "a && b; $x ?? 1; $y ? 1 : 2");

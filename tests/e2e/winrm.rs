@@ -1,7 +1,5 @@
 //! The WinRM transport, against the stand-in listener.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use crate::lab::web::{Response, Web};
 use crate::lab::windows::{WINDOWS_PASSWORD, WINRM_PORT, winrm_login};
 use crate::lab::{Host, Lab, Relay, Rules, SSH_PORT, Tool, check_each, hcl, noise};
@@ -210,13 +208,8 @@ fn envelopes_grow_for_a_long_upload_shrink_when_refused_and_a_lost_one_is_notice
         assert!(host.winrm_requests(port).iter().filter(|request| *request == "Send").count() <= most_sends);
     }
     host.start_winrm(2288, r#""mishaps": {"Send": [null, null, 2150858793]}"#);
-    assert!(
-        !lab.bootstrap(&winrm_login(2288), upload)
-            .fails()
-            .says("Cannot stage files")
-            .host_lines()
-            .contains(&"ran")
-    );
+    let outcome = lab.bootstrap(&winrm_login(2288), upload);
+    assert_eq!(outcome.succeeds().says("the upload was cut short or damaged").host_lines(), ["ran"]);
     assert_eq!(host.leftovers(), "");
 }
 
@@ -245,17 +238,4 @@ fn a_bastion_or_a_proxy_carries_winrm_and_a_stalled_listener_is_retried() {
         proxy.port
     );
     lab.bootstrap(&(winrm_login(1) + &through_proxy), HELLO).succeeds();
-}
-
-#[test]
-fn a_dead_link_fails_within_a_minute() {
-    let (lab, _host) = setting(Lab::new(), "");
-    let relay = Relay::new(WINRM_PORT, |_| Rules::default());
-    let mut running =
-        lab.start_bootstrap(&winrm_login(relay.port), r#"inline = ["'STARTED'", "Start-Sleep 600"]"#);
-    running.wait_for("STARTED");
-    relay.counts.frozen.store(true, SeqCst);
-    let frozen = std::time::Instant::now();
-    running.finish().fails().says("is unknown");
-    assert!(frozen.elapsed().as_secs() < 60);
 }

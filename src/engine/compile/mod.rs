@@ -1,15 +1,20 @@
 //! Turns steps into one program for the host's shell.
 //!
-//! [`compile`] takes a [`CompileInput`] and returns a [`Program`]: a command, and the payload to
-//! send to it. The same input always gives the same program. [`posix`] and [`powershell`] each
+//! [`compile`] takes a [`CompileInput`] and returns a [`Program`]: the payload to send to a
+//! session's [`command`]. The same input always gives the same program. [`posix`] and [`powershell`] each
 //! write calls to the functions of their runner under `templates/`, and [`inline`] adds checks to
 //! the user's own shell text.
 
 pub mod inline;
+pub mod launcher;
 pub mod posix;
 mod powershell;
 #[cfg(test)]
 mod tests;
+
+use std::time::Duration;
+
+use launcher::Launcher;
 
 use super::wire::Payload;
 use crate::base::{Platform, random_name};
@@ -19,6 +24,14 @@ pub fn compile(input: &CompileInput, platform: Platform) -> Program {
     match platform {
         Platform::Unix => posix::compile(input),
         Platform::Windows => powershell::compile(input),
+    }
+}
+
+/// The command that starts a session. It holds nothing of the user's, and is valid in any login shell.
+pub fn command(input: &CompileInput, platform: Platform, greeting: &str) -> String {
+    match platform {
+        Platform::Unix => launcher::command(greeting),
+        Platform::Windows => powershell::command(input.has_login_shell.then_some(greeting)),
     }
 }
 
@@ -34,11 +47,17 @@ pub struct CompileInput {
     pub terminal: Terminal,
     /// Where the user wants files staged.
     pub staging_folder: Option<String>,
-    /// The staging folder of an execution that was cut off.
+    /// How long the first step, if it only waits, has waited in earlier executions.
+    pub waited: Duration,
+    /// How long the host goes on with nobody to follow it.
+    pub follow_timeout: Duration,
+    /// What a later run knows the plan by.
+    pub fingerprint: String,
+    /// The staging folder of the execution before, which may not have been removed.
     pub stale_stage: Option<String>,
     /// Tags this execution's markers. It is on no command line.
     pub nonce: String,
-    /// Names the staging folder, and is what the command greets us with.
+    /// Names the staging folder, and starts each session's greeting.
     pub id: String,
 }
 
@@ -59,6 +78,9 @@ impl CompileInput {
             elevation: Elevation::None,
             terminal: Terminal::None,
             staging_folder: None,
+            waited: Duration::ZERO,
+            follow_timeout: Duration::ZERO,
+            fingerprint: String::new(),
             stale_stage: None,
             nonce: random_name(),
             id: random_name(),
@@ -74,9 +96,18 @@ impl CompileInput {
         (self.first_index..).zip(&self.steps)
     }
 
-    /// What the command must print before anything is sent to it.
-    pub fn greeting(&self) -> Option<&str> {
-        self.has_login_shell.then_some(&self.id)
+    /// What the command of this session, counted from 0, must print before anything is sent to it.
+    pub fn greeting(&self, session: u32) -> String {
+        format!("{}-{session:06}", self.id)
+    }
+
+    /// Whether it only asks for the host's boot id.
+    pub fn is_probe(&self) -> bool {
+        self.steps.is_empty() && self.elevation == Elevation::None
+    }
+
+    pub fn waited_at(&self, index: usize) -> Duration {
+        if index == self.first_index { self.waited } else { Duration::ZERO }
     }
 
     pub fn has_terminal(&self) -> bool {
@@ -122,13 +153,15 @@ pub enum Terminal {
 }
 
 pub struct Program {
-    /// Holds nothing of the user's, and is valid in any login shell.
-    pub command: String,
-    pub input: Payload,
-    /// A large payload, for which the launcher waits to be told whether it is `stored` or `follows`.
-    pub bulk: Option<Payload>,
+    /// Makes the line that comes before the payload on Unix.
+    pub launcher: Option<Launcher>,
+    pub payload: Payload,
     /// What to tell the user about the steps before they run.
     pub notices: Vec<String>,
+}
+
+fn flag(is_on: bool) -> &'static str {
+    if is_on { "yes" } else { "" }
 }
 
 /// A host script without its comments, indentation and blank lines.

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use super::{CompileInput, Elevation, Program, SUDO_PROMPT, Terminal, compact, inline};
+use super::launcher::{Launcher, SHARED};
+use super::{CompileInput, Elevation, Program, SUDO_PROMPT, Terminal, compact, flag, inline};
 use crate::base::limits;
 use crate::base::quote::{shell, shell_variables, shell_words};
-use crate::engine::wire::{Payload, lanes, small_text};
+use crate::engine::wire::{Payload, small_text};
 use crate::plan::{
     Access, Body, Command, Content, Entries, Environment, File, OutputTarget, Script, Task, Tree,
 };
@@ -13,95 +14,48 @@ use crate::plan::{
 /// The file that the runner's `check_syntax` reads, which a shell's complaint names.
 pub const SYNTAX_CHECK: &str = "syntax-check";
 
-const LAUNCHER: &str = include_str!("../../../templates/posix/launcher.sh");
-const TERMINAL: &str = include_str!("../../../templates/posix/terminal.sh");
-const LANE: &str = include_str!("../../../templates/posix/lane.sh");
+const KEEPER: &str = include_str!("../../../templates/posix/keeper.sh");
+const START: &str = include_str!("../../../templates/posix/start.sh");
 const RUNNER: &str = include_str!("../../../templates/posix/runner.sh");
 const FILES: &str = include_str!("../../../templates/posix/files.sh");
 const FIRST_BOOT: &str = include_str!("../../../templates/posix/first-boot.sh");
 
-/// Lanes start at multiples of this.
-pub const LANE_ALIGNMENT: u64 = 64 * 1024;
 /// Text up to this size is written by the shell itself, which saves a process per file.
 const LARGEST_EMBEDDED: u64 = 64 * 1024;
 /// The script is built in memory, so only this much is embedded in all.
 const EMBEDDING_BUDGET: u64 = 8 << 20;
 /// Keeps a command line far below any system's limit.
 const NAMES_PER_COMMAND: usize = 200;
-/// `/tmp` is often in memory, so larger payloads try `/var/tmp` first.
-const LARGE_PAYLOAD: u64 = 256 << 20;
 
 pub fn compile(input: &CompileInput) -> Program {
-    let (payload, notices) = payload(input);
-    let is_bulk = lanes::should_use(&payload);
-    let launcher = one_line(&launcher(input, payload.size(), is_bulk));
-    let (first, bulk) = if is_bulk { (Payload::default(), Some(payload)) } else { (payload, None) };
-    Program { command: launch_command(&input.id), input: first.after(launcher), bulk, notices }
+    // Without its first line, fapolicyd takes it for the Python or Ruby that it carries, and denies it.
+    let keeper = format!("#!/bin/sh\n{}", [SHARED, KEEPER, START].map(compact).concat());
+    let (payload, notices) = if input.is_probe() { Default::default() } else { payload(input, &keeper) };
+    Program { launcher: Some(Launcher::new(input, &payload, keeper.len())), payload, notices }
 }
 
-/// Greets us, then reads one line and runs it. `sh` alone would read ahead into the payload.
-pub fn launch_command(greeting: &str) -> String {
-    format!(
-        r#"exec sh -c 'printf "\036%s ready\n" {greeting} && read -r line && eval "$(printf %b "$line")"'"#
-    )
-}
-
-/// The first line for a channel that then carries the payload from `offset` on.
-pub fn lane_input(stage: &str, offset: u64, is_gzipped: bool) -> String {
-    let (block, skipped) = (LANE_ALIGNMENT.to_string(), (offset / LANE_ALIGNMENT).to_string());
-    let variables =
-        [("stage", stage), ("block", &block), ("skipped", &skipped), ("is_gzipped", flag(is_gzipped))];
-    one_line(&(shell_variables(&variables) + &compact(LANE)))
-}
-
-/// The input for a second channel, whose terminal the staged payload is to run on.
-pub fn terminal_input(input: &CompileInput, stage: &str) -> String {
-    let pty = flag(input.terminal == Terminal::ForCommands);
-    one_line(
-        &(shell_variables(&[("nonce", &input.nonce), ("stage", stage), ("pty", pty)]) + &compact(TERMINAL)),
-    )
-}
-
-fn launcher(input: &CompileInput, size: u64, is_bulk: bool) -> String {
-    let parents = match &input.staging_folder {
-        Some(folder) => shell(folder) + r#" "${TMPDIR:-/tmp}" /var/tmp ."#,
-        None if size > LARGE_PAYLOAD => r#""${TMPDIR:-/var/tmp}" . /tmp"#.into(),
-        None => r#""${TMPDIR:-/tmp}" /var/tmp . /dev/shm"#.into(),
-    };
-    // Scratch files are copied once more inside the staging folder.
-    let scratch_files = input.steps.iter().filter_map(|step| step.command()).flat_map(|c| &c.scratch_files);
-    let needed = size + scratch_files.map(|(_, content)| content.size()).sum::<u64>();
-    let variables = shell_variables(&[
-        ("nonce", &input.nonce),
-        ("id", &input.id),
-        ("size", &size.to_string()),
-        ("needs_kib", &needed.div_ceil(1024).to_string()),
-        ("is_bulk", flag(is_bulk)),
-        ("terminal", flag(input.has_terminal())),
-        ("stale", input.stale_stage.as_deref().unwrap_or_default()),
-    ]);
-    format!("{variables}set -- {parents}\n{}", compact(LAUNCHER))
-}
-
-fn payload(input: &CompileInput) -> (Payload, Vec<String>) {
+fn payload(input: &CompileInput, keeper: &str) -> (Payload, Vec<String>) {
     let mut steps =
         Writer { note: format!("note-{}", input.nonce), budget: EMBEDDING_BUDGET, ..Writer::default() };
+    steps.line(format!("hold_at_start {}", input.first_index));
     for (number, check) in input.syntax_checks.iter().enumerate() {
         steps.check_syntax(number, &check.script);
     }
     for (index, step) in input.numbered_steps() {
         match &step.task {
             Task::Place(tree) => {
-                steps.line(format!("say begin {index}"));
+                steps.line(format!("begin {index}"));
                 steps.place(tree);
                 steps.line("finish 0 0");
             }
+            Task::Run(command) if step.only_waits() => steps.wait(index, command),
             Task::Run(command) => steps.command(index, command),
             Task::AwaitFirstBoot(limit) => {
-                let script = Script::posix(format!("limit={}\n{}", limit.as_secs(), compact(FIRST_BOOT)));
+                let limit = limit.saturating_sub(input.waited_at(index)).as_secs();
+                let script = Script::posix(format!("limit={limit}\n{}", compact(FIRST_BOOT)));
                 let wait = Command { script, policy: step.policy(), ..Command::default() };
                 let is_over = r#"! command -v cloud-init >/dev/null || grep -qs '"errors": *\[\]' /run/cloud-init/result.json"#;
-                steps.unless(is_over, |steps| steps.command(index, &wait));
+                steps.unless(is_over, |steps| steps.wait(index, &wait));
             }
         }
     }
@@ -115,24 +69,14 @@ fn payload(input: &CompileInput) -> (Payload, Vec<String>) {
     };
     let pty = flag(input.terminal == Terminal::ForCommands);
     let variables = shell_variables(&[("nonce", &input.nonce), ("id", &input.id), ("pty", pty)]);
-    // Without its first line, fapolicyd takes it for the Python or Ruby that it carries, and denies it.
     let head =
-        format!("#!/bin/sh\n{variables}elevate() {{ {elevate}; }}\n{}{}", compact(RUNNER), compact(FILES));
+        format!("{keeper}{variables}elevate() {{ {elevate}; }}\n{}{}", compact(RUNNER), compact(FILES));
     let body = steps.define_environments() + &steps.script + "exit 0\n";
     // The blobs lie behind the script, whose size includes this line: hence the fixed width.
     let seek = |size: usize| format!("take {size:20} >/dev/null || exit 1\n");
     let seek =
         if steps.blobs.is_empty() { String::new() } else { seek(head.len() + seek(0).len() + body.len()) };
     (Payload::raw([vec![(head + &seek).into(), body.into()], steps.blobs].concat()), steps.notices)
-}
-
-fn flag(is_on: bool) -> &'static str {
-    if is_on { "yes" } else { "" }
-}
-
-/// Undone by the `printf %b` in [`launch_command`].
-fn one_line(script: &str) -> String {
-    script.replace('\\', "\\\\").replace('\n', "\\n") + "\n"
 }
 
 /// A path that no program takes for an option, and that `cd` does not search for.
@@ -143,6 +87,10 @@ fn operand(path: &str) -> String {
 /// A mode as one word, which is empty if there is none.
 fn octal(mode: Option<u32>) -> String {
     mode.map_or("''".into(), |mode| format!("{mode:04o}"))
+}
+
+fn passing_codes(command: &Command) -> String {
+    command.policy.passing_codes().iter().map(i64::to_string).collect::<Vec<_>>().join(" ")
 }
 
 /// The program that the host must have: `env` itself would start, and then fail.
@@ -220,21 +168,42 @@ impl Writer {
         }
     }
 
-    fn command(&mut self, index: usize, command: &Command) {
-        self.line(format!("say begin {index}"));
+    fn begin_command(&mut self, index: usize, command: &Command) {
+        self.line(format!("begin {index}"));
         let known = self.environments.iter().position(|known| *known == command.environment);
         let number = known.unwrap_or_else(|| {
             self.environments.push(command.environment.clone());
             self.environments.len() - 1
         });
         self.line(format!("variables=variables_{number}"));
+    }
 
+    /// A step that only waits, and so may be run again after a reboot.
+    fn wait(&mut self, index: usize, command: &Command) {
+        self.begin_command(index, command);
+        let launch = self.script(&format!("step-{index}"), &command.script, false);
+        self.line("begin_wait\nsay launch");
+        self.line(if command.repeat_for.is_some() {
+            // Only the first try is shown.
+            let repeat = format!("stop_timer; hold; until {launch} >/dev/null 2>&1; do sleep 1; done");
+            format!("hold_soon\nif {launch}; then stop_timer; else {repeat}; fi\nfinish 0 0")
+        } else {
+            format!("hold\n{launch}\nfinish $? {}", passing_codes(command))
+        });
+        self.line(format!("end_wait {}", index + 1));
+    }
+
+    fn command(&mut self, index: usize, command: &Command) {
+        self.begin_command(index, command);
         let Some(guard) = &command.unless else {
             return self.unguarded(index, command);
         };
         let launch = self.script(&format!("guard-{index}"), guard, false);
         let skips = format!("{launch} >/dev/null 2>&1 && {{ say skip || :; }}");
-        self.unless(&skips, |steps| steps.unguarded(index, command));
+        self.unless(&skips, |steps| {
+            steps.line("say preparing");
+            steps.unguarded(index, command);
+        });
     }
 
     fn define_environments(&self) -> String {
@@ -277,14 +246,10 @@ impl Writer {
             self.line(format!("temporary_files={}", shell(&paths.join(" "))));
             self.place_files(&command.temporary_files);
         }
-        let launch = self.script(&format!("step-{index}"), &command.script, command.repeat_for.is_none());
-        let passing: Vec<String> = command.policy.passing_codes().iter().map(i64::to_string).collect();
-        let passing = passing.join(" ");
+        let launch = self.script(&format!("step-{index}"), &command.script, true);
+        let passing = passing_codes(command);
         self.line("say launch");
-        self.line(if command.repeat_for.is_some() {
-            // Only the first try is shown.
-            format!("{launch} || until {launch} >/dev/null 2>&1; do sleep 1; done\nfinish 0 0")
-        } else if command.output == OutputTarget::Captured {
+        self.line(if command.output == OutputTarget::Captured {
             format!("{launch} >\"$stage/value\"\nsend_value $? {}\nfinish $? {passing}", limits::VALUE_BYTES)
         } else {
             format!("{launch}\nfinish $? {passing}")

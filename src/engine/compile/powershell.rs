@@ -1,6 +1,7 @@
 //! Compiles steps into one PowerShell script, with the files' content behind it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use base64::prelude::*;
 
@@ -13,9 +14,14 @@ use crate::plan::{Command, Content, Environment, File, OutputTarget, Script, Tas
 
 const LAUNCHER: &str = include_str!("../../../templates/powershell/launcher.ps1");
 const RUNNER: &str = include_str!("../../../templates/powershell/runner.ps1");
+const STREAM: &str = include_str!("../../../templates/powershell/stream.ps1");
+const STAGE: &str = include_str!("../../../templates/powershell/stage.ps1");
 const SURVEY: &str = include_str!("../../../templates/powershell/survey.ps1");
 const CHECKS: &str = include_str!("../../../templates/powershell/checks.ps1");
 const STEP: &str = include_str!("../../../templates/powershell/step.ps1");
+
+/// WinRM may take this long to notice a silent link, and only then does the connection's timeout start.
+const REPLY_TIME: Duration = Duration::from_secs(60);
 
 pub fn compile(input: &CompileInput) -> Program {
     let mut steps = Writer::default();
@@ -46,25 +52,24 @@ pub fn compile(input: &CompileInput) -> Program {
     let variables = powershell_variables(&[
         ("nonce", &input.nonce),
         ("id", &input.id),
-        ("stale", input.stale_stage.as_deref().unwrap_or_default()),
         ("stepScript", &[SURVEY, CHECKS, STEP].map(compact).concat()),
     ]);
     let parents = powershell_list(&input.staging_folder);
     let script = format!(
-        "{variables}$parents = {parents}\n$wantsBootId = ${wants_boot_id}\n{}Invoke-Plan {{\n{}}}\n",
-        compact(RUNNER),
+        "{variables}$parents = {parents}\n$wantsBootId = ${wants_boot_id}\n$patience = {}\n{}Invoke-Plan {{\n{}}}\n",
+        input.follow_timeout.saturating_add(REPLY_TIME).as_secs(),
+        [STREAM, STAGE, RUNNER].map(compact).concat(),
         steps.script
     );
     Program {
-        command: launch_line(input.greeting()),
+        launcher: None,
+        payload: Payload { parts: steps.data, armoured_script: Some(script.into()), is_gzipped: false },
         notices: Vec::new(),
-        bulk: None,
-        input: Payload { parts: steps.data, armoured_script: Some(script.into()), is_gzipped: false },
     }
 }
 
 /// It has no quotes, so cmd and PowerShell read it alike. `-InputFormat None` leaves stdin to us.
-fn launch_line(greeting: Option<&str>) -> String {
+pub fn command(greeting: Option<&str>) -> String {
     let greet = greeting.map(|greeting| format!("[Console]::Out.Write(\"$([char]30){greeting} ready`n\")\n"));
     let script = greet.unwrap_or_default() + &compact(LAUNCHER);
     let utf16: Vec<u8> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
@@ -140,14 +145,14 @@ impl Writer {
         self.set_variables(&command.environment);
         if command.repeat_for.is_some() {
             let name = self.script(&format!("step-{index}"), &command.script);
-            return self
-                .line(format!("Send-Marker launch; Wait-Script {name} $variables; Send-Marker 'exit 0'"));
+            return self.line(format!("Send-Marker launch; Wait-Script {name} $variables {}", index + 1));
         }
         match &command.unless {
             Some(guard) => {
                 let name = self.script(&format!("guard-{index}"), guard);
                 self.line(format!(
-                    "if ((Invoke-Script {name} guard $variables $null)[0] -eq 0) {{ Send-Marker skip }} else {{"
+                    "if ((Invoke-Script {name} guard $variables $null)[0] -eq 0) {{ Send-Marker skip }} else {{\n\
+                     Send-Marker preparing"
                 ));
             }
             None => self.line("if ($true) {"),

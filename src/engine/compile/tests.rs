@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{CompileInput, Elevation, Program, SyntaxCheck, compile};
+use super::{CompileInput, Elevation, Program, SyntaxCheck, command, compile};
 use crate::base::Platform;
 use crate::plan::{
     Access, Body, Command, Content, Entries, ExitPolicy, File, Folder, OutputTarget, Plan, Script, Step, Tree,
@@ -64,13 +64,13 @@ fn bytes(parts: &[Content]) -> String {
 }
 
 fn powershell_script() -> String {
-    String::from_utf8(program(Platform::Windows).input.armoured_script.unwrap().into()).unwrap()
+    String::from_utf8(program(Platform::Windows).payload.armoured_script.unwrap().into()).unwrap()
 }
 
 /// The snapshots leave out what is copied from `templates/`.
 #[test]
 fn the_steps_in_sh() {
-    let text = bytes(&program(Platform::Unix).input.parts[2..]).replace('\0', "<NUL>");
+    let text = bytes(&program(Platform::Unix).payload.parts[1..]).replace('\0', "<NUL>");
     let helpers = regex::Regex::new(r"tfboot_name=.*return .\$tfboot_code.; \};").unwrap();
     insta::assert_snapshot!(helpers.replace(&text, "<inline.sh>"));
 }
@@ -82,15 +82,15 @@ fn the_steps_in_powershell() {
 }
 
 #[test]
-fn a_command_line_holds_neither_the_nonce_nor_anything_of_the_users() {
-    let unix = program(Platform::Unix).command;
-    let empty = CompileInput { id: "ID".into(), ..CompileInput::new() };
-    assert_eq!(unix, compile(&empty, Platform::Unix).command);
-    assert_eq!(program(Platform::Windows).command, compile(&empty, Platform::Windows).command);
+fn a_command_line_does_not_hold_the_nonce() {
+    let input = CompileInput::new();
+    for platform in [Platform::Unix, Platform::Windows] {
+        assert!(!command(&input, platform, &input.greeting(0)).contains(&input.nonce));
+    }
 }
 
 #[test]
 fn powershell_gets_a_variable_as_data_since_windows_logs_scripts() {
     assert!(!powershell_script().contains("$ecret"));
-    assert!(bytes(&program(Platform::Windows).input.parts).contains(SECRET));
+    assert!(bytes(&program(Platform::Windows).payload.parts).contains(SECRET));
 }

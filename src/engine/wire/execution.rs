@@ -1,42 +1,52 @@
-//! One execution of a program: sends its input, and carries out what the monitor makes of its output.
+//! One execution of a program: carries out what the follower makes of the host's output.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use bytes::Bytes;
-use futures_util::FutureExt;
-use futures_util::stream::{self, BoxStream, SelectAll, StreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::greeting;
-use super::monitor::{DRAIN_GRACE, Ending, Monitor, Update};
+use super::follower::Follower;
+use super::messages::{self, Outbox, Progress};
+use super::monitor::DRAIN_GRACE;
+use super::sessions::{Channels, Outage};
+use super::update::Update;
 use super::upload::Upload;
-use crate::base::{Platform, Secret};
-use crate::engine::compile::{CompileInput, Program, posix};
+use super::{Ending, greeting};
+use crate::base::Platform;
+use crate::engine::compile::{CompileInput, Program, launcher};
+use crate::engine::login::Login;
 use crate::engine::stop::Stop;
 use crate::engine::transcript::Transcript;
 use crate::engine::{Report, Settings};
 use crate::output::{Events, Verdict};
 use crate::plan::{OutputTarget, Task};
-use crate::transport::{Connection, Output, Process};
+use crate::transport::{Connection, Process};
 
-/// How long the host gets to stop a step and clean up.
-const STOP_GRACE: Duration = Duration::from_millis(2500);
+/// How long a stop may take to reach a Unix host, over a new connection if need be.
+const STOP_DELIVERY: Duration = Duration::from_secs(5);
+/// The step's 10 s between SIGTERM and SIGKILL, and the clean-up.
+const STOP_GRACE: Duration = Duration::from_secs(15);
 /// There it may take a further login, and programs start slowly.
 const WINDOWS_STOP_GRACE: Duration = Duration::from_secs(8);
+/// How long the host gets to act on our last message.
+const FAREWELL_DEADLINE: Duration = Duration::from_secs(1);
 
 /// What the host has said about itself.
 #[derive(Default)]
 pub struct HostFacts {
     pub boot_id: Option<String>,
-    /// A staging folder whose removal has not been confirmed.
+    /// The staging folder of the latest execution.
     pub stage: Option<String>,
+    /// Whether that folder may still hold the payload.
+    pub is_stage_left: bool,
 }
 
 /// The parts of a session that one execution uses.
 pub struct Execution<'a> {
-    pub connection: &'a dyn Connection,
+    pub login: &'a mut Login,
+    pub connection: Arc<dyn Connection>,
     pub settings: &'a Settings,
     pub events: &'a Events,
     pub stop: &'a Stop,
@@ -45,134 +55,164 @@ pub struct Execution<'a> {
     pub report: &'a mut Report,
 }
 
-/// What the reading side asks of the sending side. It asks for a password once, and only its first
-/// reason to stop counts.
-enum Request {
-    Send(Bytes),
-    Stop(String),
-}
-
-/// The reading side of an execution.
-struct Reader<'a> {
-    input: &'a CompileInput,
-    upload: &'a Upload<'a>,
-    outputs: SelectAll<BoxStream<'static, Output>>,
-    /// Keeps the channel of a terminal open.
-    terminal_input: Option<mpsc::Sender<Bytes>>,
-    requests: mpsc::Sender<Request>,
+/// What the reading side and the sending side share.
+pub(super) struct Shared<'a> {
+    pub input: &'a CompileInput,
+    pub program: &'a Program,
+    pub upload: Upload<'a>,
+    pub outbox: watch::Sender<Outbox>,
+    pub stop: &'a Stop,
     started: Instant,
 }
 
-impl Execution<'_> {
-    pub async fn run(mut self, input: &CompileInput, program: &Program, process: Process) -> Ending {
-        let Process { input: stdin, output } = process;
-        let is_windows = self.settings.platform == Platform::Windows;
-        let upload = Upload::new(program, self.events);
-        if input.greeting().is_none() {
-            upload.start();
+impl Shared<'_> {
+    pub async fn await_greeting(&self) {
+        if self.input.has_login_shell {
+            messages::wait_for(&self.outbox, |outbox| outbox.progress != Progress::Starting).await;
         }
-        let (requests, requested) = mpsc::channel(2);
-        let mut monitor = Monitor::new(input, self.settings.idle_timeout, is_windows);
-        let mut reader = Reader {
+    }
+
+    pub async fn await_stop(&self) {
+        messages::wait_for(&self.outbox, |outbox| outbox.is_stopping).await;
+    }
+}
+
+impl Execution<'_> {
+    /// `process` is the first session.
+    pub async fn run(mut self, input: &CompileInput, program: &Program, process: Process) -> Ending {
+        let platform = self.settings.platform;
+        let shared = Shared {
             input,
-            upload: &upload,
-            outputs: SelectAll::from_iter([as_stream(output)]),
-            terminal_input: None,
-            requests,
+            program,
+            upload: Upload::new(&program.payload, self.events),
+            outbox: watch::Sender::default(),
+            stop: self.stop,
             started: Instant::now(),
         };
-
-        let mut stop_reason = None;
-        let (connection, stop) = (self.connection, self.stop);
-        let sender = async {
-            stop_reason = Some(tokio::select! {
-                reason = serve(upload.send_all(program, connection, &stdin), requested, &stdin) => reason,
-                reason = stop.due() => reason,
-            });
-            // The end of its input is what stops the host.
-            drop(stdin);
-            sleep(if is_windows { WINDOWS_STOP_GRACE } else { STOP_GRACE }).await;
-        };
+        let mut follower = Follower::new(input, self.settings.idle_timeout, platform);
+        let mut channels = Channels::new(process);
+        self.transcript.begin_login().await;
         tokio::select! {
-            () = sender => {}
-            () = self.follow(&mut monitor, &mut reader) => {}
+            () = stop_in_time(&shared, platform) => {}
+            () = self.follow(&shared, &mut follower, &mut channels) => {}
         }
 
+        let Outbox { stop_reason, progress, .. } = shared.outbox.borrow().clone();
+        let is_output_held = follower.monitor().is_output_held() && stop_reason.is_none();
+        follower.set_delivery(shared.upload.delivery(input.follow_timeout));
+        let ending = follower.into_ending(stop_reason);
+        if platform == Platform::Unix && progress == Progress::Following {
+            self.say_goodbye(channels, &ending).await;
+        }
         // A reader that has stalled must not hold up the end.
         let _ = timeout(DRAIN_GRACE, self.transcript.finish()).await;
-        if monitor.is_output_held() && stop_reason.is_none() {
+        if is_output_held {
             self.events
                 .notice("A background process still holds the output; what it prints now is discarded")
                 .await;
         }
-        monitor.into_ending(stop_reason, upload.is_sent())
+        ending
     }
 
-    async fn follow(&mut self, monitor: &mut Monitor<'_>, reader: &mut Reader<'_>) {
-        self.transcript.begin_login().await;
-        while let Some(wait) = monitor.next_wait(Instant::now()) {
-            self.carry_out(monitor, reader).await;
-            let sent_before = reader.upload.sent();
-            match timeout(wait, reader.outputs.next()).await {
-                Ok(Some(output)) => monitor.receive(output, Instant::now()),
-                Ok(None) => return,
-                Err(_) if reader.upload.sent() != sent_before || monitor.receive_silence(wait) => {}
-                Err(_) => return,
-            }
-            self.carry_out(monitor, reader).await;
+    /// Only a success does not wait for the host to remove its spool.
+    async fn say_goodbye(&mut self, channels: Channels, ending: &Ending) {
+        let connection = self.connection.clone();
+        let farewell = async move {
+            let _ = timeout(FAREWELL_DEADLINE, channels.say_goodbye()).await;
+            drop(connection);
+        };
+        if *ending == Ending::Completed {
+            self.login.set_farewell(tokio::spawn(farewell));
+        } else {
+            farewell.await;
         }
     }
 
-    async fn carry_out(&mut self, monitor: &mut Monitor<'_>, reader: &mut Reader<'_>) {
-        for update in monitor.take_updates() {
-            match update {
-                Update::Greeted => reader.upload.start(),
-                Update::BootId(boot_id) => self.facts.boot_id = Some(boot_id),
-                Update::Stage(stage) => {
-                    reader.upload.stage.send_replace(stage.clone());
-                    self.facts.stage = Some(stage);
-                }
-                Update::TerminalWanted => {
-                    if let Err(error) = self.open_terminal(reader).await {
-                        reader
-                            .request(Request::Stop(format!("Cannot get a terminal on the host: {error:#}")));
-                    }
-                }
-                Update::PasswordWanted => {
-                    let Secret(password) = self.settings.sudo_password.clone().unwrap_or_default();
-                    reader.request(Request::Send(
-                        format!("{}\n", password.trim_end_matches(['\r', '\n'])).into(),
-                    ));
-                }
-                Update::Text(text) => self.transcript.push(&text).await,
-                Update::SyntaxError => {
-                    self.transcript.begin_step(&OutputTarget::Console).await;
-                    self.transcript.begin_users_output();
-                }
-                Update::StepStarted(index) => self.start_step(index, reader).await,
-                Update::CommandStarted => self.transcript.begin_users_output(),
-                Update::StepSkipped(index) => self.end_step(index, Verdict::Skipped, None).await,
-                Update::StepPassed { step, code, value } => {
-                    let policy = reader.input.step(step).map(|step| step.policy()).unwrap_or_default();
-                    if let Some(meaning) = policy.meaning(code) {
-                        self.events.warn(meaning);
-                    }
-                    self.report.steps[step].value = value;
-                    self.end_step(step, Verdict::Done, Some(code)).await;
-                }
-                Update::Leftover(path) => self.events.warn(format!("Could not remove {path} from the host")),
-                Update::CleanedUp => self.facts.stage = None,
-                Update::Stop(reason) => reader.request(Request::Stop(reason)),
+    pub(super) async fn carry_out(
+        &mut self,
+        update: Update,
+        shared: &Shared<'_>,
+        outage: &mut Outage,
+        terminal: &mut Option<Terminal>,
+    ) {
+        let outbox = &shared.outbox;
+        match update {
+            Update::Greeted => outbox.send_modify(|outbox| outbox.progress = Progress::Greeted),
+            Update::BootId(boot_id) => self.facts.boot_id = Some(boot_id),
+            Update::Stage(stage) => {
+                outbox.send_modify(|outbox| outbox.progress = Progress::Staged(stage.clone()));
+                self.facts.stage = Some(stage);
+                self.facts.is_stage_left = true;
             }
+            Update::Kept(kept) => {
+                shared.upload.go_back_to(kept.size);
+                if kept != outbox.borrow().kept {
+                    outage.note_progress();
+                }
+                outbox.send_modify(|outbox| outbox.kept = kept);
+                outage.end(self.events).await;
+            }
+            Update::Storing => outage.note_progress(),
+            Update::Following => {
+                outbox.send_modify(|outbox| outbox.progress = Progress::Following);
+                outage.note_progress();
+                outage.end(self.events).await;
+            }
+            Update::Interrupted(cause) => outage.announce(cause, self.events).await,
+            Update::Segment(segment) => outbox.send_modify(|outbox| outbox.segment = segment),
+            Update::ReplayWanted(offset) => {
+                outbox.send_modify(|outbox| outbox.ask_for_replay(offset, Instant::now()));
+            }
+            Update::Gap => self.events.warn(
+                "Some of the output is missing\nThe host could not keep it while the connection was \
+                 lost. Its temp folder may have been full, or a step may have cleared it.",
+            ),
+            Update::Dismiss => outbox.send_modify(|outbox| outbox.is_stopping = true),
+            Update::Queued => {
+                let reason = "an earlier run of the same plan is still at work on the host";
+                self.login.dialer.announce_wait(reason, self.events).await;
+            }
+            Update::TerminalWanted => match self.open_terminal(shared.input).await {
+                Ok(opened) => *terminal = Some(opened),
+                Err(error) => outbox.send_modify(|outbox| {
+                    outbox.stop(format!("Cannot get a terminal on the host: {error:#}"))
+                }),
+            },
+            Update::PasswordWanted => {
+                let password = self.settings.sudo_password.clone().unwrap_or_default();
+                outbox.send_modify(|outbox| outbox.password = Some(password));
+            }
+            Update::Text(text) => self.transcript.push(&text).await,
+            Update::SyntaxError => {
+                self.transcript.begin_step(&OutputTarget::Console).await;
+                self.transcript.begin_users_output();
+            }
+            Update::StepStarted(index) => self.start_step(index, shared).await,
+            Update::CommandStarted => self.transcript.begin_users_output(),
+            Update::StepSkipped(index) => self.end_step(index, Verdict::Skipped, None).await,
+            Update::StepPassed { step, code, value } => {
+                let policy = shared.input.step(step).map(|step| step.policy()).unwrap_or_default();
+                if let Some(meaning) = policy.meaning(code) {
+                    self.events.warn(meaning);
+                }
+                self.report.steps[step].value = value;
+                self.end_step(step, Verdict::Done, Some(code)).await;
+            }
+            Update::Release(step) => outbox.send_modify(|outbox| outbox.released = Some(step)),
+            Update::PingWanted => outbox.send_modify(|outbox| outbox.pings += 1),
+            Update::Stopping => outbox.send_modify(|outbox| outbox.is_stop_received = true),
+            Update::Leftover(path) => self.events.warn(format!("Could not remove {path} from the host")),
+            Update::CleanedUp => self.facts.is_stage_left = false,
+            Update::Stop(reason) => outbox.send_modify(|outbox| outbox.stop(reason)),
         }
     }
 
-    async fn start_step(&mut self, index: usize, reader: &mut Reader<'_>) {
-        let Some(step) = reader.input.step(index) else { return };
+    async fn start_step(&mut self, index: usize, shared: &Shared<'_>) {
+        let Some(step) = shared.input.step(index) else { return };
         // Files are on their way from the start, so the upload is part of their step.
-        let includes_upload = index == reader.input.first_index && matches!(step.task, Task::Place(_));
+        let includes_upload = index == shared.input.first_index && matches!(step.task, Task::Place(_));
         let started =
-            self.report.start_step(index, if includes_upload { reader.started } else { Instant::now() });
+            self.report.start_step(index, if includes_upload { shared.started } else { Instant::now() });
         self.transcript.finish().await;
         self.events.emit(started).await;
         self.transcript
@@ -186,43 +226,38 @@ impl Execution<'_> {
         self.events.emit(ended).await;
     }
 
-    async fn open_terminal(&self, reader: &mut Reader<'_>) -> Result<()> {
-        let Process { input, output } = greeting::start_unix_channel(self.connection, true).await?;
-        input
-            .send(posix::terminal_input(reader.input, self.facts.stage.as_deref().unwrap_or_default()).into())
-            .await?;
-        reader.outputs.push(as_stream(output));
-        reader.terminal_input = Some(input);
-        Ok(())
-    }
-}
-
-impl Reader<'_> {
-    fn request(&self, request: Request) {
-        let _ = self.requests.try_send(request);
-    }
-}
-
-/// Uploads and answers the reading side, until there is a reason to stop.
-async fn serve(
-    upload: impl Future<Output = Result<()>>,
-    mut requests: mpsc::Receiver<Request>,
-    stdin: &mpsc::Sender<Bytes>,
-) -> String {
-    let mut upload = std::pin::pin!(upload.fuse());
-    loop {
-        tokio::select! {
-            Err(error) = &mut upload => return format!("{error:#}"),
-            request = requests.recv() => match request {
-                // The host asks for nothing until it has the whole upload.
-                Some(Request::Send(bytes)) => drop(stdin.send(bytes).await),
-                Some(Request::Stop(reason)) => return reason,
-                None => unreachable!("the reading side outlives this"),
-            },
+    /// A server that allows one session on a connection needs a second login for it.
+    async fn open_terminal(&mut self, input: &CompileInput) -> Result<Terminal> {
+        let (mut connection, greeting) = (self.connection.clone(), input.greeting(0));
+        let mut opened = greeting::start_unix_channel(&*connection, &greeting, true).await;
+        if opened.is_err() {
+            let deadline = Instant::now() + self.login.dialer.timeout;
+            connection = self.login.dialer.connect(deadline, self.events).await?.into();
+            opened = greeting::start_unix_channel(&*connection, &greeting, true).await;
         }
+        let process = opened?;
+        let line = launcher::terminal_line(input, self.facts.stage.as_deref().unwrap_or_default());
+        process.input.send(line.into()).await?;
+        Ok(Terminal { process, _connection: connection })
     }
 }
 
-fn as_stream(mut output: mpsc::Receiver<Output>) -> BoxStream<'static, Output> {
-    stream::poll_fn(move |cx| output.poll_recv(cx)).boxed()
+/// The channel that supplies a terminal, where the host has no `script`.
+pub(super) struct Terminal {
+    pub process: Process,
+    _connection: Arc<dyn Connection>,
+}
+
+/// Passes on the reasons to stop that do not come from the host. Returns when a stop has had its time.
+async fn stop_in_time(shared: &Shared<'_>, platform: Platform) {
+    tokio::select! {
+        reason = shared.stop.due() => shared.outbox.send_modify(|outbox| outbox.stop(reason)),
+        () = shared.await_stop() => {}
+    }
+    let received = messages::wait_for(&shared.outbox, |outbox| outbox.is_stop_received);
+    if platform == Platform::Windows {
+        sleep(WINDOWS_STOP_GRACE).await;
+    } else if timeout(STOP_DELIVERY, received).await.is_ok() {
+        sleep(STOP_GRACE).await;
+    }
 }

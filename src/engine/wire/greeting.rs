@@ -7,28 +7,43 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 
-use super::markers::{Marker, Piece, Scanner};
-use crate::base::random_name;
-use crate::engine::compile::posix;
+use super::markers::{Piece, Report, Scanner};
+use crate::engine::compile::launcher;
 use crate::transport::{Connection, Output, Process};
 
 /// A login shell that waits for input never starts our command.
 pub const DEADLINE: Duration = Duration::from_secs(60);
 
-pub async fn start_unix_channel(connection: &dyn Connection, terminal: bool) -> Result<Process> {
-    let greeting = random_name();
-    let mut process = connection.start(&posix::launch_command(&greeting), terminal).await?;
+/// Our command has stdin, and not some other program of the login's.
+#[derive(Debug, PartialEq)]
+pub struct Greeting {
+    /// Only Linux gives it this early.
+    pub boot_id: Option<String>,
+}
+
+impl Report for Greeting {
+    fn parse(kind: &str, rest: &str) -> Option<Self> {
+        (kind == "ready").then(|| Self { boot_id: Some(rest.to_owned()).filter(|id| !id.is_empty()) })
+    }
+}
+
+pub async fn start_unix_channel(
+    connection: &dyn Connection,
+    greeting: &str,
+    terminal: bool,
+) -> Result<Process> {
+    let mut process = connection.start(&launcher::command(greeting), terminal).await?;
     let greeted = async {
-        let mut scanner = Scanner::new(&greeting);
+        let mut scanner = Scanner::<Greeting>::new(greeting);
         loop {
             match process.output.recv().await {
                 Some(Output::Stdout(bytes))
-                    if scanner.push(&bytes).contains(&Piece::Marker(Marker::Ready)) =>
+                    if scanner.push(&bytes).iter().any(|piece| matches!(piece, Piece::Report(_))) =>
                 {
                     return Ok(());
                 }
-                Some(Output::Stdout(_) | Output::Stderr(_)) => {}
                 Some(Output::Exit(exit)) => bail!("{exit}"),
+                Some(_) => {}
                 None => bail!("the session ended"),
             }
         }

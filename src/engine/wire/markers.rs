@@ -2,28 +2,36 @@
 //!
 //! A report is the byte 0x1E, the run's nonce, words and a newline. It may start in mid-line.
 
+use std::marker::PhantomData;
+
 use memchr::memmem::Finder;
 
 const LONGEST_MARKER: usize = 16 * 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Marker {
-    /// Our command has stdin, and not some other program of the login's.
-    Ready,
     /// The launcher is running, on a system with this boot id.
     Hello(String),
     /// The staging folder exists.
     Stage(String),
+    /// An earlier run of the same plan is still at work.
+    Queued,
     /// The payload is stored, and waits for a terminal.
     Staged,
+    /// The payload did not arrive as it was sent, so nothing has run.
+    Damaged,
     /// Elevation is over, and steps follow.
     Running,
     /// The shell finds a syntax error in this one of the scripts that were checked.
     Invalid(usize),
     Begin(usize),
+    /// The step's guard has not passed, and its files are now placed.
+    Preparing,
     /// The step's own command starts now.
     Launch,
     Skip,
+    /// No further step begins until we say so.
+    Held,
     /// The next bytes of the step's value.
     Data(Vec<u8>),
     /// The value is complete, and has this many bytes.
@@ -31,6 +39,11 @@ pub enum Marker {
     Exit(StepExit),
     /// The step failed before or beside its command. The cause is here, or else in the output.
     Fail(String),
+    /// All that was printed before our `ping` has come before this.
+    Pong,
+    Stopping,
+    /// No further step begins, because nobody has followed the run.
+    Unfollowed,
     /// This could not be removed.
     Leftover(String),
     /// The steps and the clean-up are over.
@@ -51,23 +64,32 @@ pub struct StepExit {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Piece {
+pub enum Piece<T> {
     Text(Vec<u8>),
-    Marker(Marker),
+    Report(T),
 }
 
-pub struct Scanner {
+/// A kind of report, which has a tag of its own.
+pub trait Report: Sized {
+    /// What stands between the nonce and the words.
+    const SEPARATOR: &str = " ";
+
+    fn parse(kind: &str, rest: &str) -> Option<Self>;
+}
+
+pub struct Scanner<T> {
     tag: Finder<'static>,
     held: Vec<u8>,
+    kind: PhantomData<T>,
 }
 
-impl Scanner {
+impl<T: Report> Scanner<T> {
     pub fn new(nonce: &str) -> Self {
-        let tag = Finder::new(&format!("\x1e{nonce} ")).into_owned();
-        Self { tag, held: Vec::new() }
+        let tag = Finder::new(&format!("\x1e{nonce}{}", T::SEPARATOR)).into_owned();
+        Self { tag, held: Vec::new(), kind: PhantomData }
     }
 
-    pub fn push(&mut self, bytes: &[u8]) -> Vec<Piece> {
+    pub fn push(&mut self, bytes: &[u8]) -> Vec<Piece<T>> {
         let mut pieces = Vec::new();
         self.held.extend_from_slice(bytes);
         let tag = self.tag.needle();
@@ -85,7 +107,10 @@ impl Scanner {
             let Some(end) = found.and_then(|_| memchr::memchr(b'\n', rest)) else {
                 break;
             };
-            pieces.extend(parse(&String::from_utf8_lossy(&rest[tag.len()..end])).map(Piece::Marker));
+            let line = String::from_utf8_lossy(&rest[tag.len()..end]);
+            let line = line.trim_end();
+            let (kind, words) = line.split_once(' ').unwrap_or((line, ""));
+            pieces.extend(T::parse(kind, words).map(Piece::Report));
             rest = &rest[end + 1..];
         }
         if rest.len() > LONGEST_MARKER {
@@ -96,34 +121,40 @@ impl Scanner {
     }
 }
 
-fn parse(line: &str) -> Option<Marker> {
-    let line = line.trim_end();
-    let (kind, rest) = line.split_once(' ').unwrap_or((line, ""));
-    let mut numbers = rest.split(' ');
-    Some(match kind {
-        "ready" => Marker::Ready,
-        "invalid" => Marker::Invalid(rest.parse().ok()?),
-        "hello" => Marker::Hello(rest.into()),
-        "stage" => Marker::Stage(rest.into()),
-        "staged" => Marker::Staged,
-        "running" => Marker::Running,
-        "begin" => Marker::Begin(rest.parse().ok()?),
-        "launch" => Marker::Launch,
-        "data" => Marker::Data(hex::decode(rest.replace(' ', "")).ok()?),
-        "value" => Marker::Value(rest.trim().parse().ok()?),
-        "skip" => Marker::Skip,
-        "exit" => Marker::Exit(StepExit {
-            code: numbers.next()?.parse().ok()?,
-            line: numbers.next().and_then(|line| line.parse().ok()),
-            is_early: numbers.clone().any(|flag| flag == "early"),
-            is_from_check: numbers.any(|flag| flag == "check"),
-        }),
-        "fail" => Marker::Fail(rest.into()),
-        "leftover" => Marker::Leftover(rest.into()),
-        "ended" => Marker::Ended,
-        "drained" => Marker::Drained,
-        _ => return None,
-    })
+impl Report for Marker {
+    fn parse(kind: &str, rest: &str) -> Option<Self> {
+        let mut numbers = rest.split(' ');
+        Some(match kind {
+            "queued" => Marker::Queued,
+            "damaged" => Marker::Damaged,
+            "preparing" => Marker::Preparing,
+            "held" => Marker::Held,
+            "pong" => Marker::Pong,
+            "stopping" => Marker::Stopping,
+            "unfollowed" => Marker::Unfollowed,
+            "invalid" => Marker::Invalid(rest.parse().ok()?),
+            "hello" => Marker::Hello(rest.into()),
+            "stage" => Marker::Stage(rest.into()),
+            "staged" => Marker::Staged,
+            "running" => Marker::Running,
+            "begin" => Marker::Begin(rest.parse().ok()?),
+            "launch" => Marker::Launch,
+            "data" => Marker::Data(hex::decode(rest.replace(' ', "")).ok()?),
+            "value" => Marker::Value(rest.trim().parse().ok()?),
+            "skip" => Marker::Skip,
+            "exit" => Marker::Exit(StepExit {
+                code: numbers.next()?.parse().ok()?,
+                line: numbers.next().and_then(|line| line.parse().ok()),
+                is_early: numbers.clone().any(|flag| flag == "early"),
+                is_from_check: numbers.any(|flag| flag == "check"),
+            }),
+            "fail" => Marker::Fail(rest.into()),
+            "leftover" => Marker::Leftover(rest.into()),
+            "ended" => Marker::Ended,
+            "drained" => Marker::Drained,
+            _ => return None,
+        })
+    }
 }
 
 #[cfg(test)]
@@ -131,7 +162,7 @@ mod tests {
     use super::*;
 
     /// The pieces, with neighbouring text joined.
-    fn scan<'a>(chunks: impl Iterator<Item = &'a [u8]>) -> Vec<Piece> {
+    fn scan<'a>(chunks: impl Iterator<Item = &'a [u8]>) -> Vec<Piece<Marker>> {
         let mut scanner = Scanner::new("n0nce");
         let mut joined = Vec::new();
         for piece in chunks.flat_map(|chunk| scanner.push(chunk)) {
@@ -150,15 +181,15 @@ mod tests {
             assert_eq!(
                 scan(stream.chunks(size)),
                 [
-                    Piece::Marker(Marker::Begin(2)),
+                    Piece::Report(Marker::Begin(2)),
                     Piece::Text(b"half\x1e\x1en0\x1eother exit 0\n\xff".to_vec()),
-                    Piece::Marker(Marker::Exit(StepExit {
+                    Piece::Report(Marker::Exit(StepExit {
                         code: -5,
                         line: Some(3),
                         is_early: true,
                         is_from_check: false
                     })),
-                    Piece::Marker(Marker::Exit(StepExit::default())),
+                    Piece::Report(Marker::Exit(StepExit::default())),
                 ]
             );
         }

@@ -1,4 +1,4 @@
-//! Follows one execution: bytes and time go in, and updates and an ending come out.
+//! Reads the stream of one execution: bytes and time go in, and updates and an ending come out.
 //!
 //! It does no input or output and reads no clock. A step passes only at a marker that says so.
 
@@ -9,8 +9,9 @@ use humantime::format_duration;
 use tokio::time::Instant;
 
 use super::clixml::Clixml;
-use super::greeting;
 use super::markers::{Marker, Piece, Scanner, StepExit};
+use super::update::Update;
+use super::{Ending, Loss, SILENCE, greeting};
 use crate::base::limits;
 use crate::engine::compile::{CompileInput, Elevation, SUDO_PROMPT};
 use crate::engine::stop;
@@ -25,73 +26,13 @@ const CLEAN_UP_DEADLINE: Duration = Duration::from_secs(20);
 pub const DRAIN_GRACE: Duration = Duration::from_millis(300);
 /// How long output is still read from a session that has died.
 const DEAD_SESSION_GRACE: Duration = Duration::from_secs(5);
+/// Longer than a silent link takes to be noticed.
+const PONG_DEADLINE: Duration = SILENCE.saturating_add(Duration::from_secs(5));
 /// sshd's exit code while `/etc/nologin` exists.
 const LOGINS_DISABLED: i64 = 254;
-
-/// How an execution ended. Steps are counted from the first of the plan.
-#[derive(Debug, PartialEq)]
-pub enum Ending {
-    Completed,
-    /// The host stopped at a code that is not simply success.
-    Exited {
-        step: usize,
-        exit: StepExit,
-    },
-    /// A step could not place its files, or could not start its command.
-    Failed {
-        step: usize,
-        cause: String,
-    },
-    /// The host's shell refuses this one of the scripts whose syntax it checked.
-    Invalid {
-        script: usize,
-    },
-    /// We stopped the run, in this step if one was running.
-    Stopped {
-        reason: String,
-        step: Option<usize>,
-        is_confirmed: bool,
-    },
-    /// Contact ended, in this step if one was known to be running.
-    Broken {
-        step: Option<usize>,
-        cause: String,
-    },
-    /// No command can have started, so it is safe to try again.
-    NotStarted(String),
-    /// The login ended, for this reason, without running our command.
-    ShellRefused(String),
-    SudoRefused,
-    StagingFailed,
-}
-
-/// What the caller must do or record, in this order.
-#[derive(Debug, PartialEq)]
-pub enum Update {
-    /// Our command reads stdin, so the upload may start.
-    Greeted,
-    BootId(String),
-    /// The staging folder exists.
-    Stage(String),
-    TerminalWanted,
-    PasswordWanted,
-    Text(Vec<u8>),
-    /// What follows is the shell's complaint about a script.
-    SyntaxError,
-    StepStarted(usize),
-    /// The step's command is about to start. What came before was printed by our own.
-    CommandStarted,
-    StepSkipped(usize),
-    StepPassed {
-        step: usize,
-        code: i64,
-        value: Option<Bytes>,
-    },
-    /// This path could not be removed.
-    Leftover(String),
-    CleanedUp,
-    Stop(String),
-}
+/// The Windows launcher's exit code for a script that did not arrive whole.
+const SCRIPT_DAMAGED: i64 = 75;
+const DAMAGED: &str = "the upload was cut short or damaged";
 
 enum Phase {
     /// The launcher has not spoken yet.
@@ -113,6 +54,8 @@ enum Phase {
 struct RunningStep {
     index: usize,
     began: Instant,
+    /// Whether a command of the user's runs, whose silence counts as idle.
+    is_in_command: bool,
     value: Vec<u8>,
     is_value_whole: bool,
 }
@@ -129,11 +72,15 @@ struct Closing {
 pub struct Monitor<'a> {
     input: &'a CompileInput,
     idle_timeout: Option<Duration>,
-    /// Looks for the greeting, and then for the markers.
-    scanner: Scanner,
+    scanner: Scanner<Marker>,
     /// For stdout and for stderr, on Windows.
     clixml: Option<[Clixml; 2]>,
     phase: Phase,
+    /// Whether the host begins no further step until we release it.
+    is_held: bool,
+    last_output: Option<Instant>,
+    /// Whether `idle_timeout` has passed, and only the host's confirmation is missing.
+    awaits_pong: bool,
     closing: Closing,
     /// The limit on the wait for the host to go away, and when that wait began.
     last_wait: Option<(Duration, Instant)>,
@@ -145,9 +92,12 @@ impl<'a> Monitor<'a> {
         Self {
             input,
             idle_timeout,
-            scanner: Scanner::new(input.greeting().unwrap_or(&input.nonce)),
+            scanner: Scanner::new(&input.nonce),
             clixml: is_windows.then(Default::default),
             phase: Phase::Starting,
+            is_held: false,
+            last_output: None,
+            awaits_pong: false,
             closing: Closing::default(),
             last_wait: None,
             updates: Vec::new(),
@@ -158,20 +108,25 @@ impl<'a> Monitor<'a> {
         std::mem::take(&mut self.updates)
     }
 
+    /// Adds one of the follower's updates, so that all keep their order.
+    pub fn push_update(&mut self, update: Update) {
+        self.updates.push(update);
+    }
+
     pub fn receive(&mut self, output: Output, now: Instant) {
+        self.last_output = Some(now);
         match output {
             Output::Stdout(bytes) => {
                 for piece in self.scanner.push(&bytes) {
                     match piece {
                         Piece::Text(text) => self.receive_text(0, text),
-                        Piece::Marker(marker) => self.receive_marker(marker, now),
+                        Piece::Report(marker) => self.receive_marker(marker, now),
                     }
                 }
             }
             Output::Stderr(bytes) => self.receive_text(1, bytes.into()),
-            // With a terminal there are two sessions, and either one's failure counts.
-            Output::Exit(exit) if !self.has_session_died() => self.closing.session_exit = Some(exit),
-            Output::Exit(_) => {}
+            Output::Exit(exit) => self.closing.session_exit = Some(exit),
+            Output::Interrupted(_) | Output::Resumed => {}
         }
     }
 
@@ -191,22 +146,20 @@ impl<'a> Monitor<'a> {
         let idle = self.idle_timeout.unwrap_or(Duration::MAX);
         Some(match &self.phase {
             Phase::Starting => greeting::DEADLINE.min(idle),
-            Phase::Staging { .. } => STAGING_DEADLINE.min(idle),
+            Phase::Staging { .. } => STAGING_DEADLINE,
             Phase::InStep(RunningStep { index, began, .. }) if self.step(*index).only_waits() => {
-                let limit = self
-                    .step(*index)
-                    .command()
-                    .and_then(|command| command.repeat_for)
-                    .unwrap_or(Duration::MAX);
-                limit.checked_sub(now - *began).filter(|left| !left.is_zero()).unwrap_or_else(|| {
-                    self.updates.push(Update::Stop(format!(
-                        "Stopped after ready_timeout ({})",
-                        format_duration(limit)
-                    )));
+                let command = self.step(*index).command();
+                let limit = command.and_then(|command| command.repeat_for).unwrap_or(Duration::MAX);
+                let waited = self.input.waited_at(*index) + (now - *began);
+                limit.checked_sub(waited).filter(|left| !left.is_zero()).unwrap_or_else(|| {
+                    let reason = format!("Stopped after ready_timeout ({})", format_duration(limit));
+                    self.updates.push(Update::Stop(reason));
                     Duration::MAX
                 })
             }
-            _ => idle,
+            _ if self.awaits_pong => PONG_DEADLINE,
+            _ if self.is_in_command() => idle,
+            _ => Duration::MAX,
         })
     }
 
@@ -216,17 +169,47 @@ impl<'a> Monitor<'a> {
             return false;
         }
         let time = format_duration(waited);
-        let reason = match &self.phase {
-            Phase::InStep(step) if self.step(step.index).only_waits() => return true,
-            Phase::Starting => format!(
+        match &self.phase {
+            Phase::Starting => self.updates.push(Update::Stop(format!(
                 "The login shell did not run our command within {time}\nA start-up file such as .bashrc may \
                  start another shell or wait for input. Make it do that only in an interactive session."
-            ),
-            _ if Some(waited) == self.idle_timeout => stop::idle_for(waited),
-            _ => format!("Staging or sudo made no progress for {time}"),
-        };
-        self.updates.push(Update::Stop(reason));
+            ))),
+            Phase::Staging { .. } => {
+                self.updates.push(Update::Stop(format!("Staging or sudo made no progress for {time}")));
+            }
+            _ if !self.is_in_command() => {}
+            // The silence may be that of the link, which a run outlives.
+            _ if !self.awaits_pong => self.ask_for_pong(),
+            _ => self.stop_as_idle(),
+        }
         true
+    }
+
+    /// Takes note of a new session. A link that keeps breaking must not put off `idle_timeout`.
+    pub fn resume(&mut self, now: Instant) {
+        let is_idle =
+            self.last_output.zip(self.idle_timeout).is_some_and(|(last, limit)| now - last >= limit);
+        if is_idle && self.is_in_command() {
+            self.ask_for_pong();
+        }
+    }
+
+    /// Gives up on a run that is held, and so may be sent again.
+    pub fn start_again(&mut self, cause: String) {
+        self.phase = Phase::Decided(Ending::NotStarted(cause));
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.is_held
+    }
+
+    pub fn is_decided(&self) -> bool {
+        matches!(self.phase, Phase::Decided(_))
+    }
+
+    /// Whether the host has nothing more to report.
+    pub fn is_over(&self) -> bool {
+        self.closing.is_cleaned_up || self.closing.is_drained
     }
 
     /// Whether a process that a step left in the background can still write to the output.
@@ -235,7 +218,8 @@ impl<'a> Monitor<'a> {
     }
 
     /// `is_sent` says that the upload's last byte has left, so that steps may have started.
-    pub fn into_ending(self, stop_reason: Option<String>, is_sent: bool) -> Ending {
+    pub fn into_ending(self, stop_reason: Option<String>, is_sent: bool, loss: Option<Loss>) -> Ending {
+        let may_repeat = !is_sent || self.is_held || self.has_only_repeatable_steps_left();
         let Closing { session_exit, is_cleaned_up, .. } = self.closing;
         let step = match &self.phase {
             Phase::InStep(step) => Some(step.index),
@@ -246,25 +230,55 @@ impl<'a> Monitor<'a> {
         {
             return Ending::Stopped { reason, step, is_confirmed: is_cleaned_up };
         }
-        let is_lost = matches!(session_exit, Some(Exit::Lost(_) | Exit::Signal(_))) && !is_cleaned_up;
-        let has_only_files = self.input.steps.iter().all(|step| step.command().is_none());
-        let cause = match &session_exit {
-            Some(exit) if !is_cleaned_up => exit.to_string(),
-            _ => "the script that runs the steps ended early".into(),
-        };
-        match self.phase {
-            Phase::Decided(ending) => ending,
-            _ if is_lost && (!is_sent || has_only_files) => Ending::NotStarted(cause),
-            Phase::Starting if session_exit == Some(Exit::Code(LOGINS_DISABLED)) => {
+        let last_exit = session_exit.clone().filter(|_| !is_cleaned_up);
+        let is_lost = loss.is_some() || matches!(last_exit, Some(Exit::Lost(_) | Exit::Signal(_)));
+        let loss =
+            loss.or(last_exit.map(|exit| Loss::Session(exit.to_string()))).unwrap_or(Loss::RunnerKilled);
+        match (self.phase, loss) {
+            (Phase::Decided(ending), _) => ending,
+            (_, Loss::Unreachable(cause)) if may_repeat => Ending::Unreachable(cause),
+            (_, loss) if is_lost && may_repeat => Ending::NotStarted(loss.to_string()),
+            // A shutdown ends the runner before it ends the connection.
+            (Phase::InStep(_), loss) if self.is_held => Ending::NotStarted(loss.to_string()),
+            (Phase::Starting, _) if session_exit == Some(Exit::Code(LOGINS_DISABLED)) => {
                 Ending::NotStarted("the host does not allow logins yet".into())
             }
-            Phase::Starting if !is_lost => Ending::ShellRefused(cause),
-            Phase::Staging { .. } if is_cleaned_up && self.input.elevation != Elevation::None => {
-                Ending::SudoRefused
+            (Phase::Starting, _)
+                if self.clixml.is_some() && session_exit == Some(Exit::Code(SCRIPT_DAMAGED)) =>
+            {
+                Ending::NotStarted(DAMAGED.into())
             }
-            Phase::Staging { .. } if !is_lost => Ending::StagingFailed,
-            _ => Ending::Broken { step, cause },
+            (Phase::Starting, loss) if !is_lost => Ending::ShellRefused(loss.to_string()),
+            (Phase::Staging { .. }, _) if !is_lost => {
+                let is_refused = is_cleaned_up && self.input.elevation != Elevation::None;
+                if is_refused { Ending::SudoRefused } else { Ending::StagingFailed }
+            }
+            (_, loss) => Ending::Broken { step, loss },
         }
+    }
+
+    /// Placing files and waiting can be done twice.
+    fn has_only_repeatable_steps_left(&self) -> bool {
+        let next = match &self.phase {
+            Phase::Running { next } | Phase::InStep(RunningStep { index: next, .. }) => *next,
+            _ => self.input.first_index,
+        };
+        let left = &self.input.steps[next - self.input.first_index..];
+        left.iter().all(|step| step.command().is_none() || step.only_waits())
+    }
+
+    fn is_in_command(&self) -> bool {
+        matches!(&self.phase, Phase::InStep(step) if step.is_in_command && !self.step(step.index).only_waits())
+    }
+
+    fn ask_for_pong(&mut self) {
+        self.awaits_pong = true;
+        self.updates.push(Update::PingWanted);
+    }
+
+    fn stop_as_idle(&mut self) {
+        self.awaits_pong = false;
+        self.updates.extend(self.idle_timeout.map(|limit| Update::Stop(stop::idle_for(limit))));
     }
 
     /// Once only the host's going away is awaited: the limit on that, and on a pause in its output.
@@ -287,6 +301,7 @@ impl<'a> Monitor<'a> {
     }
 
     fn receive_text(&mut self, stream: usize, text: Vec<u8>) {
+        self.awaits_pong = false;
         let mut is_prompt = false;
         if let Phase::Staging { recent_text, .. } = &mut self.phase {
             recent_text.extend(&text);
@@ -305,7 +320,7 @@ impl<'a> Monitor<'a> {
         }
     }
 
-    fn receive_marker(&mut self, marker: Marker, now: Instant) {
+    pub fn receive_marker(&mut self, marker: Marker, now: Instant) {
         // A value may be secret.
         if !matches!(marker, Marker::Data(_)) {
             tracing::debug!("host reports {marker:?}");
@@ -315,17 +330,21 @@ impl<'a> Monitor<'a> {
         {
             self.updates.push(Update::Text(held));
         }
+        let awaited_pong = std::mem::take(&mut self.awaits_pong);
         match (marker, &mut self.phase) {
-            (Marker::Ready, Phase::Starting) => {
-                self.scanner = Scanner::new(&self.input.nonce);
-                self.updates.push(Update::Greeted);
-            }
             (Marker::Hello(boot_id), Phase::Starting) => {
                 self.phase = Phase::Staging { recent_text: Vec::new(), was_asked: false };
                 self.updates.push(Update::BootId(boot_id));
             }
             (Marker::Stage(stage), Phase::Staging { .. }) => self.updates.push(Update::Stage(stage)),
-            (Marker::Staged, Phase::Staging { .. }) => self.updates.push(Update::TerminalWanted),
+            (Marker::Queued, Phase::Staging { .. }) => self.updates.push(Update::Queued),
+            (Marker::Staged, Phase::Staging { .. }) => {
+                self.is_held = true;
+                self.updates.push(Update::TerminalWanted);
+            }
+            (Marker::Damaged, Phase::Staging { .. }) => {
+                self.phase = Phase::Decided(Ending::NotStarted(DAMAGED.into()));
+            }
             (Marker::Running, Phase::Staging { .. }) => self.go_on_to(self.input.first_index),
             (Marker::Invalid(script), Phase::Running { .. }) if script < self.input.syntax_checks.len() => {
                 self.phase = Phase::Decided(Ending::Invalid { script });
@@ -335,12 +354,25 @@ impl<'a> Monitor<'a> {
                 self.phase = Phase::InStep(RunningStep {
                     index,
                     began: now,
+                    is_in_command: self.step(index).command().is_some_and(|command| command.unless.is_some()),
                     value: Vec::new(),
                     is_value_whole: false,
                 });
                 self.updates.push(Update::StepStarted(index));
             }
-            (Marker::Launch, Phase::InStep(_)) => self.updates.push(Update::CommandStarted),
+            (Marker::Launch, Phase::InStep(step)) => {
+                step.is_in_command = true;
+                self.updates.push(Update::CommandStarted);
+            }
+            (Marker::Preparing, Phase::InStep(step)) => step.is_in_command = false,
+            (Marker::Held, Phase::InStep(step)) => {
+                self.is_held = self.input.step(step.index).is_some_and(Step::only_waits)
+            }
+            (Marker::Pong, _) if awaited_pong => self.stop_as_idle(),
+            (Marker::Stopping, _) => self.updates.push(Update::Stopping),
+            (Marker::Unfollowed, Phase::Running { .. }) => {
+                self.phase = Phase::Decided(Ending::Broken { step: None, loss: Loss::Abandoned });
+            }
             (Marker::Skip, Phase::InStep(RunningStep { index, .. })) => {
                 let index = *index;
                 self.updates.push(Update::StepSkipped(index));
@@ -375,7 +407,10 @@ impl<'a> Monitor<'a> {
         };
         let (index, value) = (*index, is_value_whole.then(|| Bytes::from(std::mem::take(value))));
         let step = self.step(index);
-        if exit.is_early || !step.policy().passing_codes().contains(&exit.code) {
+        let has_passed = !exit.is_early && step.policy().passing_codes().contains(&exit.code);
+        if !has_passed && step.only_waits() {
+            self.phase = Phase::Decided(Ending::NotStarted("a signal ended the wait on the host".into()));
+        } else if !has_passed {
             self.phase = Phase::Decided(Ending::Exited { step: index, exit });
         } else if value.is_none()
             && step.command().is_some_and(|command| command.output == OutputTarget::Captured)
@@ -388,7 +423,14 @@ impl<'a> Monitor<'a> {
         }
     }
 
+    fn release(&mut self, index: usize) {
+        if std::mem::take(&mut self.is_held) {
+            self.updates.push(Update::Release(index));
+        }
+    }
+
     fn go_on_to(&mut self, index: usize) {
+        self.release(index);
         self.phase = if self.input.step(index).is_some() {
             Phase::Running { next: index }
         } else {

@@ -6,8 +6,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use tokio::time::Instant;
 
-use super::StepExit;
-use super::monitor::{DRAIN_GRACE, Ending, Monitor, Update};
+use super::monitor::{DRAIN_GRACE, Monitor};
+use super::update::Update;
+use super::{Ending, StepExit};
 use crate::engine::compile::{CompileInput, Elevation, SUDO_PROMPT};
 use crate::plan::{Command, ExitPolicy, OutputTarget, Step};
 use crate::transport::{Exit, Output};
@@ -45,7 +46,7 @@ fn after<'a>(input: &'a CompileInput, words: &str) -> Monitor<'a> {
 }
 
 fn ending(input: &CompileInput, words: &str) -> Ending {
-    after(input, words).into_ending(None, true)
+    after(input, words).into_ending(None, true, None)
 }
 
 #[test]
@@ -82,7 +83,8 @@ fn a_failure_is_not_undone_by_later_markers() {
 #[test]
 fn a_lost_link_is_safe_to_retry_only_until_the_upload_has_left() {
     let input = one_step();
-    let endings = [false, true].map(|is_sent| after(&input, "@hello b, !lost").into_ending(None, is_sent));
+    let endings =
+        [false, true].map(|is_sent| after(&input, "@hello b, !lost").into_ending(None, is_sent, None));
     assert!(matches!(endings, [Ending::NotStarted(_), Ending::Broken { step: None, .. }]), "{endings:?}");
 }
 
@@ -90,7 +92,7 @@ fn a_lost_link_is_safe_to_retry_only_until_the_upload_has_left() {
 fn a_stop_that_comes_after_the_last_step_changes_nothing() {
     let input = one_step();
     let monitor = after(&input, &format!("{STARTED}, @exit 0"));
-    assert_eq!(monitor.into_ending(Some("Interrupted".into()), true), Ending::Completed);
+    assert_eq!(monitor.into_ending(Some("Interrupted".into()), true, None), Ending::Completed);
 }
 
 #[test]
@@ -144,6 +146,6 @@ proptest! {
             .iter()
             .filter_map(|update| if let Update::StepPassed { step, .. } = update { Some(*step) } else { None })
             .collect();
-        prop_assert_eq!(monitor.into_ending(None, true) == Ending::Completed, passed == [0, 1]);
+        prop_assert_eq!(monitor.into_ending(None, true, None) == Ending::Completed, passed == [0, 1]);
     }
 }

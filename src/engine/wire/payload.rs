@@ -19,8 +19,8 @@ const BYTES_PER_LINE: usize = 30_000;
 #[derive(Clone, Default)]
 pub struct Payload {
     pub parts: Vec<Content>,
-    /// For a stdin that carries only text: this script is sent as one line of base64, then the
-    /// parts as further lines, then a dot and the SHA-256 of it all.
+    /// For a stdin that carries only text: this script is sent as one line of base64 behind its
+    /// length, then the parts as further lines, then a dot and the SHA-256 of it all.
     pub armoured_script: Option<Bytes>,
     pub is_gzipped: bool,
 }
@@ -58,7 +58,7 @@ impl Payload {
         let (size, per_line) = (self.parts.iter().map(Content::size).sum::<u64>(), BYTES_PER_LINE as u64);
         let lines = |size: u64, count: u64| size.div_ceil(3) * 4 + count;
         match &self.armoured_script {
-            Some(script) => lines(script.len() as u64, 1) + lines(size, size.div_ceil(per_line)) + 66,
+            Some(script) => 11 + lines(script.len() as u64, 1) + lines(size, size.div_ceil(per_line)) + 66,
             None => size,
         }
     }
@@ -84,6 +84,7 @@ impl Payload {
         let Some(script) = &self.armoured_script else {
             return self.write_parts(sink);
         };
+        write!(sink, "{:010} ", script.len().div_ceil(3) * 4)?;
         let mut hash = Sha256::new();
         let mut write_line = |bytes: Vec<u8>| {
             hash.update(&bytes);

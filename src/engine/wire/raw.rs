@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{Ending, Execution, StepExit};
+use super::{Ending, Execution, Loss, StepExit};
 use crate::engine::stop;
 use crate::output::Verdict;
 use crate::plan::{Entries, ExitPolicy, OutputTarget};
@@ -39,7 +39,7 @@ impl Execution<'_> {
                     };
                     return Ending::Exited { step: 0, exit };
                 }
-                other => return Ending::Broken { step: Some(0), cause: other.to_string() },
+                other => return Ending::Broken { step: Some(0), loss: Loss::Session(other.to_string()) },
             }
             line += entry.split('\n').count();
         }
@@ -54,6 +54,10 @@ impl Execution<'_> {
         let exit = loop {
             match timeout(idle, output.recv()).await {
                 Ok(Some(Output::Stdout(bytes) | Output::Stderr(bytes))) => self.transcript.push(&bytes).await,
+                Ok(Some(Output::Interrupted(cause))) => {
+                    self.events.notice(format!("Some output may be missing here, because {cause}")).await;
+                }
+                Ok(Some(Output::Resumed)) => {}
                 Ok(Some(Output::Exit(exit))) => break exit,
                 Ok(None) | Err(_) => return Err(anyhow!(stop::idle_for(idle))),
             }

@@ -1,105 +1,94 @@
-//! Sends a program's input, and says how far it is.
+//! Sends a program's payload, or what the host still lacks of it, and says how far it is.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
 use bytes::Bytes;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tokio_util::sync::CancellationToken;
 
-use super::lanes;
+use super::follower::Delivery;
 use super::payload::{Chunk, Payload};
-use crate::engine::compile::Program;
+use crate::engine::compile::launcher::BLOCK;
 use crate::output::{Event, Events};
-use crate::transport::Connection;
 
 const REPORT_INTERVAL: Duration = Duration::from_secs(2);
 
 pub struct Upload<'a> {
+    pub payload: &'a Payload,
     events: &'a Events,
-    total: u64,
     sent: AtomicU64,
     reported: Mutex<Instant>,
-    /// Set before the last byte leaves: from then on, steps may have started.
-    is_sent: AtomicBool,
-    /// Cancelled once it is safe to send.
-    may_start: CancellationToken,
-    /// The staging folder, once the host has named it.
-    pub stage: watch::Sender<String>,
+    /// Set before the last byte leaves: from then on, steps may have started. Unlike an `Instant`,
+    /// this counts the time for which our machine sleeps.
+    completed: Mutex<Option<SystemTime>>,
 }
 
 impl<'a> Upload<'a> {
-    pub fn new(program: &Program, events: &'a Events) -> Self {
+    pub fn new(payload: &'a Payload, events: &'a Events) -> Self {
         Self {
+            payload,
             events,
-            total: program.input.size() + program.bulk.as_ref().map_or(0, Payload::size),
             sent: AtomicU64::default(),
             reported: Instant::now().into(),
-            is_sent: AtomicBool::default(),
-            may_start: CancellationToken::new(),
-            stage: watch::Sender::default(),
+            completed: Mutex::default(),
         }
-    }
-
-    pub fn start(&self) {
-        self.may_start.cancel();
     }
 
     pub fn sent(&self) -> u64 {
         self.sent.load(Relaxed)
     }
 
-    pub fn is_sent(&self) -> bool {
-        self.is_sent.load(Relaxed)
+    /// The host keeps the record of a run for at least `record_time`.
+    pub fn delivery(&self, record_time: Duration) -> Delivery {
+        match *self.completed.lock().expect("no holder panics") {
+            None => Delivery::NotYet,
+            Some(time) if time.elapsed().unwrap_or_default() < record_time => Delivery::Recent,
+            Some(_) => Delivery::LongAgo,
+        }
     }
 
-    pub async fn send_all(
-        &self,
-        program: &Program,
-        connection: &dyn Connection,
-        input: &mpsc::Sender<Bytes>,
-    ) -> Result<()> {
-        self.may_start.cancelled().await;
-        let mut last = program.input.clone();
-        if let Some(bulk) = &program.bulk {
-            self.send(last, input).await?;
-            last = if lanes::store(connection, bulk, self.stage.subscribe(), self).await? {
-                Payload::default().after("stored\n".into())
-            } else {
-                self.sent.store(0, Relaxed);
-                bulk.clone().after("follows\n".into())
-            };
-        }
-        self.send_marking(last, input, &self.is_sent).await.map(drop)
+    /// Takes note that the host has this much, and has not started.
+    pub fn go_back_to(&self, stored: u64) {
+        self.sent.store(stored, Relaxed);
+        *self.completed.lock().expect("no holder panics") = None;
+    }
+
+    /// Sends what follows the first `stored` bytes, after the message that says where it goes.
+    pub async fn send_from(&self, stored: u64, input: &mpsc::Sender<Bytes>) -> Result<()> {
+        let size = self.payload.size();
+        let block = stored.min(size.saturating_sub(1)) / BLOCK;
+        self.sent.store(block * BLOCK, Relaxed);
+        self.send_last(self.payload.slice(block * BLOCK..size).after(format!("from {block}\n")), input).await
+    }
+
+    /// Sends the bytes after which the run may start.
+    pub async fn send_last(&self, part: Payload, input: &mpsc::Sender<Bytes>) -> Result<()> {
+        self.send_part(part, input, true).await.map(drop)
     }
 
     /// False if the command stopped reading.
-    pub async fn send(&self, payload: Payload, input: &mpsc::Sender<Bytes>) -> Result<bool> {
-        self.send_marking(payload, input, &AtomicBool::default()).await
+    pub async fn send(&self, part: Payload, input: &mpsc::Sender<Bytes>) -> Result<bool> {
+        self.send_part(part, input, false).await
     }
 
-    async fn send_marking(
-        &self,
-        payload: Payload,
-        input: &mpsc::Sender<Bytes>,
-        is_complete: &AtomicBool,
-    ) -> Result<bool> {
-        let mut left = payload.size();
-        let mut chunks = payload.stream();
+    async fn send_part(&self, part: Payload, input: &mpsc::Sender<Bytes>, is_last: bool) -> Result<bool> {
+        let mut left = part.size();
+        let mut chunks = part.stream();
         while let Some(chunk) = chunks.recv().await {
             let Chunk { bytes, size } = chunk?;
             let Ok(slot) = input.reserve().await else { break };
             left -= size;
-            is_complete.store(left == 0, Relaxed);
+            if is_last && left == 0 {
+                *self.completed.lock().expect("no holder panics") = Some(SystemTime::now());
+            }
             self.sent.fetch_add(size, Relaxed);
             slot.send(bytes);
             if self.is_report_due() {
-                self.events
-                    .emit(Event::Uploading { sent: self.sent().min(self.total), total: self.total })
-                    .await;
+                let total = self.payload.size();
+                self.events.emit(Event::Uploading { sent: self.sent().min(total), total }).await;
             }
         }
         Ok(left == 0)

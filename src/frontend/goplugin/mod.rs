@@ -33,7 +33,7 @@ const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d
 /// Terraform connects at once, unless it died first.
 const CONNECT_DEADLINE: Duration = Duration::from_secs(120);
 /// How long runs get to stop their hosts when the plugin must end.
-const EXIT_GRACE: Duration = Duration::from_secs(15);
+const EXIT_GRACE: Duration = Duration::from_secs(25);
 const WORKER_THREADS: usize = 2;
 
 /// The threads for long work. Most starts only fetch the schema, and so never create them.

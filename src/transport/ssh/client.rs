@@ -9,7 +9,7 @@ use russh::keys::agent::AgentSessionBinding;
 use russh::keys::agent::client::AgentClient;
 use russh::keys::ssh_key::public::KeyData;
 use russh::{Channel, ChannelOpenFailure, Disconnect};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::algorithms;
 use super::host_keys::HostKeys;
@@ -18,7 +18,7 @@ use crate::net::Address;
 use crate::net::Stream;
 use crate::transport::Refusal;
 use crate::transport::RefusalKind::{Fatal, Login, Unreachable};
-use crate::transport::link::{KEEPALIVE, Link};
+use crate::transport::link::{KEEPALIVE, Link, LinkGuard};
 use crate::transport::route::plain_reason;
 
 /// How much output may wait for a slow reader, per command.
@@ -27,7 +27,7 @@ const WINDOW: u32 = 1 << 20;
 pub struct Client {
     pub(super) handle: Handle<Callbacks>,
     pub(super) shared: Arc<Shared>,
-    _link: DropGuard,
+    pub(super) link: LinkGuard,
 }
 
 /// What the callbacks and the rest of the transport tell each other.
@@ -70,7 +70,7 @@ impl Client {
         if let Some(binding) = handle.agent_session_binding() {
             shared.binding.get_or_init(|| binding.clone());
         }
-        Ok(Self { handle, shared, _link: guard })
+        Ok(Self { handle, shared, link: guard })
     }
 
     pub(super) fn host_key(&self) -> KeyData {

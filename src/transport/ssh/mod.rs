@@ -13,6 +13,7 @@ mod login;
 
 use std::fmt::{self, Display};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -53,6 +54,10 @@ impl Transport for Ssh {
         let client = client.map_err(|refusal| self.route.adjust_retry_cost(refusal))?;
         Ok(Box::new(SshConnection { client, route: self.route.clone() }))
     }
+
+    async fn reset(&self) {
+        self.route.reset().await;
+    }
 }
 
 struct SshConnection {
@@ -68,6 +73,10 @@ impl Connection for SshConnection {
 
     async fn tunnel(&self, target: &Address) -> Result<Stream> {
         Ok(self.client.forward(target).await?)
+    }
+
+    async fn silent_for(&self, limit: Duration) {
+        self.client.link.silent_for(limit).await;
     }
 
     async fn close(&self) {

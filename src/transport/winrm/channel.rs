@@ -35,6 +35,8 @@ const BOUNDARY: &str = "--Encrypted Boundary";
 /// A listener, and how to log in to it.
 pub struct Endpoint {
     pub route: Route,
+    /// How long a running command's requests are made again after a break.
+    pub timeout: Duration,
     pub address: Address,
     /// `None` for plain HTTP.
     pub trust: Option<Trust>,
@@ -192,7 +194,7 @@ impl Channel {
         };
         let (head, body) = self.http.send(request?, REPLY_DEADLINE).await?.into_parts();
         match (head.status, &mut self.protection) {
-            (StatusCode::UNAUTHORIZED, _) => bail!(REFUSED),
+            (StatusCode::UNAUTHORIZED, _) => bail!(Login.because(REFUSED)),
             (StatusCode::PAYLOAD_TOO_LARGE, _) => bail!(Fault::too_large()),
             (StatusCode::INTERNAL_SERVER_ERROR, Protection::Basic(_))
                 if body.is_empty() && endpoint.trust.is_none() =>

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
+use super::repeat::Repeater;
 use super::shell::Shell;
 use super::soap::{Fault, Request, SMALL_ENVELOPE};
 use crate::transport::{Exit, Output};
@@ -23,12 +24,11 @@ const LULL: Duration = Duration::from_millis(50);
 /// Gathers output that trickles into fewer requests.
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 const BUSY_PATIENCE: Duration = Duration::from_secs(60);
-/// How long a command whose reader has gone may take to end by itself.
-const LINGER: Duration = Duration::from_secs(1);
 
 pub async fn pump(shell: &Shell, command: &str, input: mpsc::Receiver<Bytes>, output: mpsc::Sender<Output>) {
     // Polling beside the first input would need a second login, and the command is quiet till then.
     let input_paused = CancellationToken::new();
+    let shell = &Repeater::new(shell, &output);
     let sending = async {
         let sent = send_all(shell, command, input, &input_paused, &output).await;
         input_paused.cancel();
@@ -44,21 +44,17 @@ pub async fn pump(shell: &Shell, command: &str, input: mpsc::Receiver<Bytes>, ou
         input_paused.cancelled().await;
         receive_all(shell, command, &output).await.unwrap_or_else(|error| Exit::Lost(format!("{error:#}")))
     };
-    let abandoned = async {
-        output.closed().await;
-        sleep(LINGER).await;
-    };
     let exit = tokio::select! {
         biased;
+        () = output.closed() => return,
         exit = sending => exit,
         exit = receiving => exit,
-        () = abandoned => return,
     };
     let _ = output.send(Output::Exit(exit)).await;
 }
 
 async fn send_all(
-    shell: &Shell,
+    shell: &Repeater<'_>,
     command: &str,
     mut input: mpsc::Receiver<Bytes>,
     paused: &CancellationToken,
@@ -95,7 +91,7 @@ async fn send_all(
 }
 
 struct Sender<'a> {
-    shell: &'a Shell,
+    shell: &'a Repeater<'a>,
     command: &'a str,
     envelope: usize,
     may_grow: bool,
@@ -143,32 +139,18 @@ impl Sender<'_> {
     }
 }
 
-async fn receive_all(shell: &Shell, command: &str, output: &mpsc::Sender<Output>) -> Result<Exit> {
-    let mut has_just_failed = false;
+async fn receive_all(shell: &Repeater<'_>, command: &str, output: &mpsc::Sender<Output>) -> Result<Exit> {
     loop {
         let asked = Instant::now();
         let reply = match shell.ask(Request::Receive { command }).await {
             Ok(reply) => reply,
             // The command was quiet.
             Err(error) if Fault::code_of(&error) == Some(Fault::TIMED_OUT) => {
-                has_just_failed = false;
                 tokio::time::sleep_until(asked + POLL_PAUSE).await;
-                continue;
-            }
-            // The shell outlives a broken socket. A silent link has had its time.
-            Err(error)
-                if Fault::code_of(&error).is_none()
-                    && !has_just_failed
-                    && !error.is::<crate::net::http::NoAnswer>() =>
-            {
-                has_just_failed = true;
-                let notice = "\n(The connection broke. Some output may be missing here.)\n";
-                let _ = output.send(Output::Stderr(notice.into())).await;
                 continue;
             }
             Err(error) => return Err(error),
         };
-        has_just_failed = false;
         let mut size = 0;
         for piece in reply.output {
             if let Output::Stdout(bytes) | Output::Stderr(bytes) = &piece {
@@ -182,7 +164,7 @@ async fn receive_all(shell: &Shell, command: &str, output: &mpsc::Sender<Output>
                 .map_or(Exit::Lost("the command ended without an exit code".into()), Exit::Code));
         }
         if size < 4096 {
-            let _ = timeout(POLL_PAUSE, output.closed()).await;
+            sleep(POLL_PAUSE).await;
         }
     }
 }

@@ -6,6 +6,7 @@
 mod channel;
 mod command;
 mod ntlm;
+mod repeat;
 mod shell;
 mod soap;
 
@@ -36,9 +37,10 @@ const DELETE_DEADLINE: Duration = Duration::from_secs(3);
 pub struct WinRm(Arc<Endpoint>);
 
 impl WinRm {
-    pub fn new(login: WinRmLogin, route: Route) -> Self {
+    pub fn new(login: WinRmLogin, route: Route, timeout: Duration) -> Self {
         Self(Arc::new(Endpoint {
             route,
+            timeout,
             address: login.address,
             trust: login.tls,
             user: login.user,

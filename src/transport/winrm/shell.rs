@@ -24,7 +24,16 @@ impl Shell {
 
     /// Sends a request once. A channel whose exchange is abandoned is dropped with it.
     pub async fn ask(&self, request: Request<'_>) -> Result<Reply> {
-        let mut channel = self.channel().await?;
+        self.ask_over(self.channel().await?, request).await
+    }
+
+    /// After a break, the idle channels and the route may be as dead as the channel that broke.
+    pub async fn reset(&self) {
+        self.idle.lock().expect("no holder panics").clear();
+        self.endpoint.route.reset().await;
+    }
+
+    pub async fn ask_over(&self, mut channel: Channel, request: Request<'_>) -> Result<Reply> {
         let reply =
             channel.post(&self.endpoint, request.envelope(&self.endpoint.url(), Some(&self.id))).await;
         // A request that was too large was not unsealed, so the ciphers are out of step.
@@ -38,7 +47,7 @@ impl Shell {
         reply
     }
 
-    async fn channel(&self) -> Result<Channel> {
+    pub async fn channel(&self) -> Result<Channel> {
         loop {
             let Some(mut channel) = self.idle.lock().expect("no holder panics").pop() else {
                 return Ok(self.endpoint.open(&self.events).await?);

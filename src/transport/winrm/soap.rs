@@ -18,6 +18,7 @@ pub const OPERATION_SECONDS: u64 = 20;
 /// Ends a shell, and its commands, if we die without deleting it.
 const IDLE_SECONDS: u64 = 180;
 
+#[derive(Clone, Copy)]
 pub enum Request<'a> {
     Create,
     Command(&'a str),
@@ -234,7 +235,7 @@ mod tests {
                 match output {
                     Output::Stdout(bytes) => stdout += &String::from_utf8_lossy(&bytes),
                     Output::Stderr(bytes) => stderr += &String::from_utf8_lossy(&bytes),
-                    Output::Exit(_) => unreachable!(),
+                    _ => unreachable!(),
                 }
             }
         }
