@@ -155,7 +155,7 @@ impl Run {
             .map_or_else(|| LogFile::open(path), Ok)
             .and_then(|log| log.append(&logged).map(|()| log));
         match written {
-            Ok(log) => host.log = Some(log).filter(|_| host.ended.is_none()),
+            Ok(log) => host.log = host.ended.is_none().then_some(log),
             Err(_) => host.log_path = None,
         }
     }
