@@ -94,7 +94,7 @@ fn follow_unix(stream: &[u8], cuts: u32, random: &mut Rng) -> Seen {
     loop {
         let (session, position) = (follower.session(), follower.position());
         let greeting = format!("\x1e{} ready boot\n", input.greeting(session));
-        let mut sent = [greeting.into(), frame("hello boot")].concat();
+        let mut sent = [greeting.clone().into(), frame("hello boot")].concat();
         let certain = if session == 0 { sent.len() } else { 0 };
         // The spool may lag behind what an earlier session has delivered.
         let mut offset = random.usize(..=position.offset as usize);
@@ -107,7 +107,10 @@ fn follow_unix(stream: &[u8], cuts: u32, random: &mut Rng) -> Seen {
             let reach = if random.bool() { sent.len() } else { sent.len().min(certain + 120) };
             sent.truncate(random.usize(certain..=reach));
         }
-        seen.deliver(&mut follower, &sent, random);
+        // The host says no more until the greeting has been answered.
+        let (first, rest) = sent.split_at(sent.len().min(greeting.len()));
+        seen.deliver(&mut follower, first, random);
+        seen.deliver(&mut follower, rest, random);
         let exit = random.choice([Exit::Lost("reset".into()), Exit::Signal("HUP".into()), Exit::Code(0)]);
         follower.receive(Output::Exit(exit.unwrap()), Instant::now());
         if follower.end_session().is_none() {
