@@ -10,13 +10,28 @@ unset TMOUT
 # The keeper may have closed this pipe already, and opening only one end would then block.
 read_from_keeper() { exec 9<>"$stage/in" <"$stage/in" 9>&-; }
 
+# sudo-rs 0.2.8 starts us in the background of its terminal, and with SIGTTIN ignored. A shell then
+# waits for the foreground for ever.
+is_deaf_to_terminal() {
+  [ -n "$pty" ] && [ -r /proc/self/status ] || return
+  while read -r name mask; do [ "$name" != SigIgn: ] || break; done </proc/$$/status
+  [ $((0x${mask#"${mask%??????}"} & 0x100000)) != 0 ]
+}
+
+wants_job_control=$pty
 # terminal is script or channel, by what has brought the terminal, or detached once it is left.
 if [ "${1-}" = elevated ]; then
   terminal=$2
   [ -z "$3" ] || export SSH_AUTH_SOCK="$3"
   login_owner=${SUDO_UID:+$SUDO_UID:$SUDO_GID}
+  if is_deaf_to_terminal; then
+    wants_job_control=''
+    # shellcheck disable=SC2016 # The inner shell expands this.
+    [ "$terminal" != script ] || exec env TFBOOT_PAYLOAD="$0" TFBOOT_SHELL="${SHELL-}" SHELL=/bin/sh \
+      script -q -c 'exec sh "$TFBOOT_PAYLOAD" script '"$login_owner" /dev/null <>"$stage/keyboard" >"$stage/out"
+  fi
 else
-  terminal=${1-} login_owner=''
+  terminal=${1-} login_owner=${2-}
   if [ "$terminal" = script ]; then
     stty -echo cols 200 rows 50
     export SHELL="${TFBOOT_SHELL:-/bin/sh}"
@@ -267,7 +282,7 @@ launch() {
   # shellcheck disable=SC2016 # The inner shell expands these.
   set -- /bin/sh -c 'command -v "$1" >/dev/null || exit 127
     shift && echo $$ >"$0/group" && [ ! -e "$0/stop" ] && exec "$@"' "$stage" "$@"
-  if [ -n "$pty" ] || [ -z "$setsid" ]; then set -m; else set -- "$setsid" "$@"; fi
+  if [ -n "$wants_job_control" ] || [ -z "$setsid" ]; then set -m; else set -- "$setsid" "$@"; fi
   (
     [ -z "$pty" ] || exec </dev/tty
     umask "$step_umask"

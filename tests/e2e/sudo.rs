@@ -165,7 +165,7 @@ fn sudo_rs_works_with_and_without_a_pty_and_a_password() {
                 sudo          = true
                 sudo_password = {}
                 pty           = {pty}
-                inline        = ["id -u", "test -t 1 && echo true || echo false"]
+                inline        = ["id -u", "(test -t 1 </dev/tty) 2>/dev/null && echo true || echo false"]
             "#,
             hcl(PASSWORD)
         );
@@ -174,6 +174,9 @@ fn sudo_rs_works_with_and_without_a_pty_and_a_password() {
             ["0", &pty.to_string()]
         );
     });
+    host.sh("rm /usr/bin/script");
+    lab.bootstrap(&lab.login("deploy"), "sudo = true\npty = true\ninline = [\"test -t 0 -a -t 1\"]")
+        .succeeds();
     host.wait_until_clean();
 }
 
