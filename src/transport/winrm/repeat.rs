@@ -1,6 +1,5 @@
 //! Makes a running command's requests again when they break off, since its shell outlives a socket.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,13 +15,11 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub struct Repeater<'a> {
     shell: &'a Shell,
     output: &'a mpsc::Sender<Output>,
-    /// How many requests are being repeated now.
-    broken: AtomicU32,
 }
 
 impl<'a> Repeater<'a> {
     pub fn new(shell: &'a Shell, output: &'a mpsc::Sender<Output>) -> Self {
-        Self { shell, output, broken: AtomicU32::default() }
+        Self { shell, output }
     }
 
     /// An error is a fault, or the last cause once the connection's timeout has passed.
@@ -31,7 +28,6 @@ impl<'a> Repeater<'a> {
             Err(error) if Fault::code_of(&error).is_none() => error,
             answer => return answer,
         };
-        self.broken.fetch_add(1, Relaxed);
         let _ = self.output.send(Output::Interrupted(Exit::Lost(format!("{error:#}")).to_string())).await;
         let deadline = Instant::now() + self.shell.endpoint.timeout;
         self.shell.reset().await;
@@ -60,7 +56,7 @@ impl<'a> Repeater<'a> {
     async fn resume(&self, answer: Result<Reply>) -> Result<Reply> {
         let fault = answer.as_ref().err().and_then(Fault::code_of);
         let is_shell_alive = matches!(fault, None | Some(Fault::TIMED_OUT | Fault::BUSY | Fault::TOO_LARGE));
-        if self.broken.fetch_sub(1, Relaxed) == 1 && is_shell_alive {
+        if is_shell_alive {
             let _ = self.output.send(Output::Resumed).await;
         }
         answer
