@@ -47,6 +47,7 @@ pub struct Follower<'a> {
     loss: Option<Loss>,
     /// Whether another session would learn nothing more.
     is_finished: bool,
+    is_last_session: bool,
 }
 
 struct Session {
@@ -95,6 +96,7 @@ impl<'a> Follower<'a> {
             has_gap: false,
             loss: None,
             is_finished: false,
+            is_last_session: false,
         }
     }
 
@@ -207,7 +209,8 @@ impl<'a> Follower<'a> {
 
     /// Why the session ended, if another must follow. The follower then expects that one.
     pub fn end_session(&mut self) -> Option<String> {
-        let exit = self.session.exit.take().filter(|_| !self.is_finished && !self.monitor.is_over())?;
+        let exit = self.session.exit.take().filter(|_| !self.is_finished && self.has_business())?;
+        self.is_last_session = self.monitor.is_over();
         self.session = Session::new(self.input, self.session.number + 1);
         if std::mem::take(&mut self.needs_terminal) {
             if self.monitor.is_held() {
@@ -236,11 +239,16 @@ impl<'a> Follower<'a> {
         self.platform == Platform::Unix && !self.input.is_probe()
     }
 
+    /// After the run's end, one more session may be needed to have the spool removed.
+    fn has_business(&self) -> bool {
+        !self.monitor.is_over() || self.position.is_some() && !self.is_last_session
+    }
+
     /// A login that ends by itself before our launcher has spoken would only do so again.
     fn calls_for_another_session(&self, exit: &Exit) -> bool {
         let Session { number, greeting, boot_id, .. } = &self.session;
         let may_have_launched = boot_id.is_some() || greeting.is_none() && !matches!(exit, Exit::Code(_));
-        self.is_resumable() && !self.monitor.is_over() && (*number > 0 || may_have_launched)
+        self.is_resumable() && self.has_business() && (*number > 0 || may_have_launched)
     }
 
     fn receive_greeting(&mut self, bytes: &[u8], now: Instant) {

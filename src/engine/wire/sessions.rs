@@ -105,7 +105,7 @@ impl Execution<'_> {
         follower: &Follower<'_>,
         outage: &mut Outage,
     ) -> Result<Process> {
-        let is_decided = follower.monitor().is_decided();
+        let is_decided = follower.monitor().is_decided() || follower.monitor().is_over();
         let patience = self.login.dialer.timeout.min(if is_decided { LAST_RETURN } else { Duration::MAX });
         let deadline = *outage.deadline.get_or_insert_with(|| Instant::now() + patience);
         if !is_decided && !shared.outbox.borrow().is_stopping {
