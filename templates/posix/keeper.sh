@@ -138,13 +138,15 @@ die() {
   exit 1
 }
 
+# obey WORD REST
 obey() {
   case $1 in
+  password) [ -n "$has_password$is_stopping" ] || { has_password=yes && emit "$2$newline" >&6; } ;;
   tick) tick ;;
   ack)
-    silence=0 time_left=${3-}
+    silence=0 time_left=${2#* }
     unmark abandoned
-    release "$2"
+    release "${2%% *}"
     ;;
   attach)
     drop_follower
@@ -169,12 +171,13 @@ obey() {
   reader) reader=$2 ;;
   stored) end_segment "$2" ;;
   # dd's count of whole and partial reads, such as 3+5.
-  *+*) [ "${2-} ${3-}" != "records in" ] || reads=$((${1%+*} + ${1#*+})) ;;
+  *+*) [ "$2" != "records in" ] || reads=$((${1%+*} + ${1#*+})) ;;
   esac
 }
 
 keep() {
   trap '' HUP PIPE
+  umask 077
   keeper='' forwarder='' reader='' lasting_marks='' sizes='' segment=-1 oldest=0 spooled=0 silence=0
   is_storing='' is_drained='' is_dropping='' is_stopping='' is_waiting='' is_over='' has_password=''
   exec <&8 2>/dev/null 8<&-
@@ -189,11 +192,9 @@ keep() {
   until [ -n "$is_over" ] && [ "$silence" -ge "$patience" ]; do
     keep_reading
     IFS= read -r line
-    # shellcheck disable=SC2086 # A message is plain words.
-    case $line in
-    "password "*) [ -n "$has_password$is_stopping" ] || { has_password=yes && emit "${line#* }$newline" >&6; } ;;
-    ?*) obey $line ;;
-    esac
+    word=${line%% *}
+    rest=${line#"$word"}
+    obey "$word" "${rest# }"
   done
   end_children
   remove_folders "$stage"

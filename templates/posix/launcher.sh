@@ -32,7 +32,7 @@ make_folders() {
   mkdir -m 700 "$stage" "$stage/scratch" "$stage.spool" &&
     mkfifo -m 600 "$stage/in" "$stage/out" "$stage/live" "$stage.spool/control" || return
   # For a small payload, filling the room is cheaper than a call to df.
-  [ "$needs_kib" -ge 1024 ] || { printf "%$((needs_kib * 1024))s" '' >"$stage/group" && true >"$stage/group"; }
+  [ "$needs_kib" -ge 1024 ] || { printf "%$((needs_kib * 1024))s" '' >"$stage/room" && true >"$stage/room"; }
 }
 
 if [ -z "$boot" ]; then

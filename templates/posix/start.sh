@@ -30,7 +30,7 @@ await_earlier_run() {
 # try_script ARGUMENT...: fails if the payload was not started.
 try_script() {
   # script would pass the end of its stdin on to the terminal, so it gets one that never ends.
-  TFBOOT_PAYLOAD=$stage/payload TFBOOT_SHELL=${SHELL-} SHELL=/bin/sh TERM=xterm \
+  env TFBOOT_PAYLOAD="$stage/payload" TFBOOT_SHELL="${SHELL-}" SHELL=/bin/sh TERM=xterm \
     script -q "$@" <>"$stage/keyboard" 2>/dev/null 7>&-
   [ ! -e "$stage/payload" ] || [ -e "$stage/on-terminal" ]
 }

@@ -9,6 +9,7 @@ use serde_json::json;
 use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::{Lab, SSH_PORT, chef, run, tool};
 use crate::main_job::{TEMPLATE, WHOLE_JOB};
+use crate::outcomes::DROP_SESSION;
 
 #[test]
 fn shellcheck_accepts_every_script_as_the_host_receives_it() {
@@ -25,30 +26,46 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
     let installer = chef::installer();
     lab.chef(&lab.login("deploy"), &format!("{NODE}{VALIDATOR} installer_url = \"{}\"", installer.url("/")))
         .succeeds();
+    host.sh("rm /usr/bin/script");
     lab.bootstrap(&lab.login("deploy"), &format!("{WHOLE_JOB} pty = true\nready_command = \"true\""))
         .succeeds();
+    let padding = "#".repeat(100_000);
+    lab.bootstrap(&lab.login("root"), &format!("inline = [\"{padding}\", \"{DROP_SESSION}\"]")).succeeds();
 
     let mut scripts = Vec::new();
     for name in host.sh("ls /srv/seen").lines() {
         let text = host.read(&format!("/srv/seen/{name}"));
         match text.split_once('\n').filter(|_| name.starts_with("input")) {
-            Some((line, payload)) => scripts.extend([
-                line.replace("\\\\", "\0").replace("\\n", "\n").replace('\0', "\\"),
-                payload.into(),
-            ]),
+            Some((line, payload)) => {
+                let launcher = line.replace("\\\\", "\0").replace("\\n", "\n").replace('\0', "\\");
+                // A payload starts with the rest of the launcher, and messages follow it.
+                let end = payload.rfind("\nexit 0\n").unwrap_or(0);
+                let runner = payload[..end].find("\nnonce=").unwrap_or(0);
+                let shared = payload[..runner].split("close_pipes()").next().unwrap();
+                let boot = if shared.is_empty() { "" } else { "boot=''" };
+                scripts.extend([
+                    payload[..runner].to_owned() + "\n" + &launcher,
+                    format!("{shared}{boot}{}", &payload[runner..end]),
+                ]);
+            }
             None => scripts.push(text),
         }
     }
     scripts.retain(|script| !script.is_empty());
-    assert_eq!(scripts.len(), 9, "two launchers and payloads, a terminal, and Chef's four steps");
+    assert_eq!(
+        scripts.len(),
+        12,
+        "three launchers and runners, a terminal, a later session, and Chef's four steps"
+    );
     for script in scripts {
         lab.write("script", script);
         // Quoted text holds `$` on purpose (2016), a plan need not use every function and variable
         // (2034, 2329), `a && b || c` is meant to reach c when b fails (2015), every sh has
-        // `test -O` (3067), and only a number is read from ls (2012).
+        // `test -O` and `-ef` (3067, 3013), only a number is read from ls (2012), and a named pipe
+        // is opened at both ends (2094).
         run(lab.command(tool("lint/bin/shellcheck")).args([
             "--shell=sh",
-            "--exclude=2012,2015,2016,2034,2329,3067",
+            "--exclude=2012,2015,2016,2034,2094,2329,3013,3067",
             "script",
         ]));
     }

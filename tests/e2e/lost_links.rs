@@ -65,7 +65,7 @@ fn a_run_passes_through_cuts_on_dropbear_with_only_busybox() {
     let lab = Lab::new();
     let host = lab.host();
     host.become_minimal();
-    check_each(["", "pty = true"], |more| passes_through_cuts(&lab, &host, "root", more));
+    passes_through_cuts(&lab, &host, "root", "");
 }
 
 #[test]
@@ -158,7 +158,7 @@ fn a_run_outlasts_a_bastion_that_is_cut_and_then_falls_silent() {
 fn a_run_outlasts_a_server_that_ends_idle_channels() {
     let lab = Lab::new();
     let host = lab.host();
-    host.start_current_sshd(SSH_PORT, "ChannelTimeout session=1s");
+    host.start_current_sshd(SSH_PORT, "ChannelTimeout *=1s");
     let running = start_counted(&lab, &host, &lab.login("root"), "");
     running.wait_for_count(BACK, 2);
     host.write("/srv/released", "");

@@ -233,9 +233,10 @@ fn an_accepted_code_does_not_excuse_skipped_commands() {
 #[test]
 fn an_accepted_code_does_not_excuse_our_own_failure() {
     let (lab, host) = Lab::with_host();
-    host.sh("mount -t tmpfs -o size=256k tmp /tmp");
+    host.sh("mount -t tmpfs -o size=1m tmp /tmp");
     lab.write("long.sh", "true\n".repeat(30_000));
-    accepting_1(&lab, r#"script = "long.sh""#).fails().says("No space left");
+    let fills = r#"install { inline = ["cat /dev/zero >/tmp/fill || true"] }"#;
+    accepting_1(&lab, &format!("{fills}\nscript = \"long.sh\"")).fails().says("No space left");
 }
 
 #[test]

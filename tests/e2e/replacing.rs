@@ -119,10 +119,10 @@ fn root_need_not_be_able_to_enter_the_login_folder() {
     // Without these capabilities root is held to a folder's mode, as under NFS root_squash.
     let sudo = "#!/bin/sh\nshift 2\nexec /usr/bin/sudo -H -n setpriv --bounding-set -dac_override,-dac_read_search \"$@\"\n";
     host.write_program("/usr/local/bin/sudo", sudo);
-    host.write_program(
-        "/usr/local/bin/mkdir",
-        "#!/bin/sh\n/bin/mkdir \"$@\" && for last; do :; done && chmod a+rwx \"$last\"\n",
-    );
+    for program in ["mkdir", "mkfifo"] {
+        let opens_up = format!("#!/bin/sh\n/bin/{program} \"$@\" && shift 2 && chmod a+rwx \"$@\"\n");
+        host.write_program(&format!("/usr/local/bin/{program}"), &opens_up);
+    }
     host.write_program("/usr/local/bin/head", "#!/bin/sh\nchmod a+r /proc/$$/fd/1; exec /bin/head \"$@\"\n");
     host.sh("chmod 700 /home/deploy");
     place(&lab, "deploy", "/srv/file", "").succeeds();

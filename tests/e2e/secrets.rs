@@ -255,8 +255,8 @@ fn the_staging_folder_is_private_and_a_failure_to_remove_it_is_a_warning() {
         r#"inline = ["touch ~/ready; until [ -e /srv/go ]; do sleep 0.1; done"]"#,
     );
     wait_until("the command runs", || host.exists("/home/plain/ready"));
-    assert_eq!(host.sh("find /tmp -mindepth 1 -perm /077; ls /tmp | wc -l"), "1\n");
-    host.sh("cd /tmp/tfboot-*; mkdir stuck; touch stuck/file /srv/go");
+    assert_eq!(host.sh("stat -c %a /tmp/* /tmp/*.spool/0"), "700\n700\n600\n");
+    host.sh("cd /tmp/tfboot-*[0-9a-f]; mkdir stuck; touch stuck/file /srv/go");
     running.finish().succeeds().says("Warning: Could not remove /tmp/tfboot-");
 }
 

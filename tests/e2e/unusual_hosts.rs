@@ -29,7 +29,10 @@ fn temp_folders_may_be_noexec_read_only_or_small() {
     host.sh("mount -o remount,ro /tmp; mount -t tmpfs -o ro tmp /var/tmp");
     assert_eq!(staged_in("", ""), "/home/plain/.");
     host.sh("chmod 555 /home/plain /dev/shm");
-    lab.bootstrap(&lab.login("plain"), "").fails().says("No folder to work in").says("script_path");
+    lab.bootstrap(&lab.login("plain"), "script = \"script\"")
+        .fails()
+        .says("No folder to work in")
+        .says("script_path");
 }
 
 #[test]
