@@ -4,6 +4,7 @@ $utf8 = [Text.UTF8Encoding]::new($false)
 $console = [Console]::OpenStandardOutput()
 # Reports wait here for the next chunk, since each one alone would cost a WinRM request.
 $stdout = [IO.MemoryStream]::new()
+$chunkHash = [Security.Cryptography.SHA256]::Create()
 $link = @{ Offset = 0L; Chunks = [Collections.Queue]::new(); Kept = 0; Message = $null; IsStopped = $false; Released = -1 }
 
 function Write-Text($stream, $text) {
@@ -18,7 +19,10 @@ function Write-Frame($stream, $words) { Write-Text $stream "$([char]30)${nonce}:
 # Even an empty chunk tells the follower how much it should have.
 function Send-Chunk {
     $start, $size = $link.Offset, $stdout.Length
-    Write-Frame $stdout "chunk $start $size"
+    $null = $chunkHash.TransformBlock($stdout.GetBuffer(), 0, [int]$size, $null, 0)
+    $null = $chunkHash.TransformFinalBlock($utf8.GetBytes("$start"), 0, "$start".Length)
+    Write-Frame $stdout "chunk $start $([BitConverter]::ToString($chunkHash.Hash, 0, 8).Replace('-', '')) $size"
+    $chunkHash.Initialize()
     $bytes = $stdout.ToArray()
     $stdout.SetLength(0)
     $console.Write($bytes, 0, $bytes.Length)

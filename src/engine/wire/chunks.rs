@@ -1,7 +1,9 @@
 //! Checks that a Windows host's stream arrives whole. WinRM loses the output of a request that breaks.
 //!
-//! The runner ends each chunk with a frame that gives its offset and its size, and keeps the
-//! recent chunks. One that is missing or incomplete is asked for again.
+//! The runner ends each chunk with a frame that gives its offset, hash and size, and keeps the
+//! recent chunks. One that is missing or damaged is asked for again.
+
+use sha2::{Digest, Sha256};
 
 /// Far above what the runner sends between two frames.
 const LARGEST_CHUNK: usize = 16 << 20;
@@ -34,12 +36,12 @@ impl Chunks {
     }
 
     /// Judges what has been pushed by the frame that ends it.
-    pub fn end(&mut self, start: u64, size: u64) -> Checked {
+    pub fn end(&mut self, start: u64, size: u64, hash: &str) -> Checked {
         let mut chunk = std::mem::take(&mut self.pending);
-        if start + size <= self.offset {
+        if start.saturating_add(size) <= self.offset {
             return Checked::Next(Vec::new());
         }
-        if start > self.offset || chunk.len() as u64 != size {
+        if start > self.offset || chunk.len() as u64 != size || hash != hash_of(&chunk, start) {
             return Checked::Missing;
         }
         chunk.drain(..(self.offset - start) as usize);
@@ -56,6 +58,11 @@ impl Chunks {
     }
 }
 
+/// The pieces on both sides of a loss may add up to the right size.
+pub fn hash_of(chunk: &[u8], start: u64) -> String {
+    hex::encode_upper(&Sha256::new_with_prefix(chunk).chain_update(start.to_string()).finalize()[..8])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -66,7 +73,7 @@ mod tests {
         let arrivals = [("ab", 0, 2), ("c", 2, 2), ("ef", 4, 2), ("", 6, 0), ("bcdef", 1, 5), ("ef", 4, 2)];
         let checked = arrivals.map(|(text, start, size)| {
             chunks.push(text.as_bytes());
-            chunks.end(start, size)
+            chunks.end(start, size, &hash_of(text.as_bytes(), start))
         });
         let next = |text: &str| Checked::Next(text.into());
         let missing = || Checked::Missing;

@@ -314,11 +314,13 @@ impl<'a> Follower<'a> {
                 }
             }
             Frame::At(position) => self.move_to(position, now),
-            Frame::Chunk { start, size } => match self.chunks.get_or_insert_default().end(start, size) {
-                Checked::Next(bytes) if bytes.is_empty() => {}
-                Checked::Next(bytes) => self.monitor.receive(Output::Stdout(bytes.into()), now),
-                Checked::Missing => self.ask_for_replay(),
-            },
+            Frame::Chunk { start, hash, size } => {
+                match self.chunks.get_or_insert_default().end(start, size, &hash) {
+                    Checked::Next(bytes) if bytes.is_empty() => {}
+                    Checked::Next(bytes) => self.monitor.receive(Output::Stdout(bytes.into()), now),
+                    Checked::Missing => self.ask_for_replay(),
+                }
+            }
             Frame::Gap => self.receive_gap(),
             Frame::Detached => {
                 self.session.exit.get_or_insert(Exit::Lost("the host stopped sending the output".into()));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use fastrand::Rng;
 use tokio::time::Instant;
 
+use super::chunks::hash_of;
 use super::follower::{Delivery, Follower};
 use super::update::Update;
 use super::{Ending, Loss};
@@ -129,7 +130,8 @@ fn follow_windows(stream: &[u8], losses: u32, random: &mut Rng) -> Seen {
     for round in 0..=losses {
         for chunk in chunks.iter().filter(|chunk| chunk.end >= from) {
             sent.extend(&stream[chunk.clone()]);
-            sent.extend(frame(&format!("chunk {} {}", chunk.start, chunk.len())));
+            let hash = hash_of(&stream[chunk.clone()], chunk.start as u64);
+            sent.extend(frame(&format!("chunk {} {hash} {}", chunk.start, chunk.len())));
         }
         let lost_from = if round < losses { random.usize(..sent.len()) } else { sent.len() };
         seen.deliver(&mut follower, &sent[..lost_from], random);
@@ -137,9 +139,9 @@ fn follow_windows(stream: &[u8], losses: u32, random: &mut Rng) -> Seen {
         follower.receive(Output::Resumed, Instant::now());
         let rest = &sent[random.usize(lost_from..=sent.len())..];
         from = seen.deliver(&mut follower, rest, random).expect("a break asks for a replay") as usize;
-        // The runner's empty chunk ends what has been cut short.
-        sent = frame(&format!("chunk {} 0", stream.len()));
-        seen.deliver(&mut follower, &sent.clone(), random);
+        // The runner's empty chunks end what has been cut short.
+        seen.deliver(&mut follower, &frame(&format!("chunk {} 0 0", stream.len())).repeat(2), random);
+        sent.clear();
     }
     Seen { ending: Some(follower.into_ending(None)), ..seen }
 }

@@ -34,7 +34,7 @@ pub enum Frame {
     /// The stream follows from here.
     At(Position),
     /// On Windows, ends a part of the stream.
-    Chunk { start: u64, size: u64 },
+    Chunk { start: u64, hash: String, size: u64 },
     /// The spool lacks some of the stream.
     Gap,
     /// This session gets no more of the stream.
@@ -65,7 +65,11 @@ impl Report for Frame {
                 segment: words.next()?.parse().ok()?,
                 offset: words.next()?.parse().ok()?,
             }),
-            "chunk" => Frame::Chunk { start: words.next()?.parse().ok()?, size: words.next()?.parse().ok()? },
+            "chunk" => Frame::Chunk {
+                start: words.next()?.parse().ok()?,
+                hash: words.next()?.into(),
+                size: words.next()?.parse().ok()?,
+            },
             "gap" => Frame::Gap,
             "detached" => Frame::Detached,
             "drained" => Frame::Drained,
