@@ -6,7 +6,7 @@
 other_sessions() {
   if [ -r /proc/self/cmdline ]; then
     grep -q "$greeting" /proc/$$/cmdline || return
-    for file in $(grep -l "${id}[-]" /proc/[0-9]*/cmdline); do
+    grep -l "${id}[-]" /proc/[0-9]*/cmdline | while read -r file; do
       file=${file%/*}
       grep -q "$greeting" "$file/cmdline" || echo "${file##*/}"
     done
