@@ -225,7 +225,8 @@ hold_soon() {
 
 # A channel's terminal may be lost while sudo starts us. The follower then sends the plan again.
 hold_at_start() {
-  case $terminal in channel | detached) is_held=yes && end_wait "$1" ;; esac
+  case $terminal in channel | detached) is_held=yes ;; *) is_held='' ;; esac
+  end_wait "$1"
 }
 
 # end_wait NEXT_STEP

@@ -16,7 +16,6 @@ is_stopped() { [ -e "$spool/stopped" ]; }
 
 await_earlier_run() {
   has_earlier_run || return 0
-  tell waiting
   seconds=0
   while ! is_stopped && has_earlier_run; do
     # It is repeated, since a long silence before the first step counts as a hang.
@@ -24,7 +23,6 @@ await_earlier_run() {
     sleep 1
     seconds=$((seconds + 1))
   done
-  tell working
 }
 
 # try_script ARGUMENT...: fails if the payload was not started.
@@ -43,7 +41,6 @@ run_on_terminal() {
     try_script -c "$command" /dev/null || try_script /dev/null /bin/sh -c "$command" && return
   fi
   # A second channel brings the terminal. Once it has the output open, its end is the run's.
-  tell waiting
   say staged
   until [ -e "$stage/on-terminal" ] || [ ! -e "$stage/payload" ] || is_stopped; do sleep 0.1; done
   is_stopped || is_handed_over=yes
@@ -68,6 +65,8 @@ start_run() {
   tell "keeper $keeper"
   link_agent
 
+  # Until the runner says otherwise, an abandoned run is stopped, such as at sudo's prompt.
+  tell waiting
   await_earlier_run
   if is_stopped; then
     :

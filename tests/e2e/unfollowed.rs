@@ -100,3 +100,17 @@ fn a_gigabyte_that_nobody_follows_is_dropped() {
     running.finish().fails();
     host.wait_until_clean();
 }
+
+#[test]
+fn a_run_that_is_abandoned_at_sudos_prompt_ends() {
+    let (lab, host) = Lab::with_host();
+    host.write_program("/usr/local/bin/sudo", &format!("#!/bin/sh\n{HOLD}\nexec /usr/bin/sudo \"$@\"\n"));
+    let relay = Relay::plain(SSH_PORT);
+    let arguments = "sudo = true\nsudo_password = \"unheard\"\ninline = [\"true\"]";
+    let running = lab.start_bootstrap(&(lab.login_at("ops", relay.port) + "timeout = 3"), arguments);
+    wait_until("sudo has started", || host.processes().iter().any(|line| line.contains("/local/bin/sudo")));
+    relay.go_away();
+    host.write("/srv/released", "");
+    running.finish().fails();
+    host.wait_until_clean();
+}
