@@ -32,6 +32,8 @@ mark_for_good() { lasting_marks="$lasting_marks $1" && mark "$1"; }
 # dd ends after 256 reads, passes each on at once, and never reads ahead.
 begin_segment() {
   restore_spool
+  # A restored segment is a link to the descriptor that is about to be reused.
+  if [ -h "$file" ] && is_spool_ours; then cat <&8 >"$spool/copy" && mv "$spool/copy" "$file"; fi
   file=$spool/$((segment + 1))
   is_spool_ours && true >"$file" || file=/dev/null
   exec 8<"$file"
@@ -62,7 +64,6 @@ end_segment() {
     (exec >&5 && close_pipes && frame drained) &
     return
   fi
-  if [ -h "$file" ] && is_spool_ours; then cat <&8 >"$spool/copy" && mv "$spool/copy" "$file"; fi
   bytes=$(wc -c <"$file")
   # A small file still takes a block.
   bytes=$((${bytes:-0} < 4096 ? 4096 : bytes))
@@ -178,7 +179,7 @@ obey() {
 keep() {
   trap '' HUP PIPE
   umask 077
-  keeper='' forwarder='' reader='' lasting_marks='' sizes='' segment=-1 oldest=0 spooled=0 silence=0
+  keeper='' file='' forwarder='' reader='' lasting_marks='' sizes='' segment=-1 oldest=0 spooled=0 silence=0
   is_storing='' is_drained='' is_dropping='' is_stopping='' is_waiting='' is_over='' has_password=''
   exec <&8 2>/dev/null 8<&-
   (exec <&9 7>&- && close_pipes && exec cat) &

@@ -300,3 +300,19 @@ fn a_step_that_has_cleared_the_temp_folder_passes_through_a_cut() {
     assert_eq!(host.read("/srv/runs"), "run\n");
     host.wait_until_clean();
 }
+
+#[test]
+fn a_step_that_clears_the_temp_folder_while_the_link_is_away_loses_no_line() {
+    let (lab, host) = Lab::with_host();
+    let relay = Relay::plain(SSH_PORT);
+    let arguments =
+        format!(r#"inline = ["{HOLD}", "rm -rf /tmp/*", "seq -f %0200g 20000", "touch /srv/done"]"#);
+    let mut running = lab.start_bootstrap(&lab.login_at("root", relay.port), &arguments);
+    running.wait_for("HELD");
+    relay.go_away();
+    host.write("/srv/released", "");
+    wait_until("the step has ended", || host.exists("/srv/done"));
+    relay.come_back();
+    let expected: Vec<String> = (1..=20_000).map(|number| format!("{number:0200}")).collect();
+    assert!(running.finish().succeeds().host_lines()[1..] == expected);
+}
