@@ -24,8 +24,12 @@ listen() {
   tell "detach $1"
 }
 
-# A zombie takes signals too, but has no root folder.
-is_alive() { kill -0 "$1" 2>/dev/null && { [ ! -e /proc/self/root ] || [ -e "/proc/$1/root" ]; }; }
+# A zombie takes signals too.
+is_alive() {
+  kill -0 "$1" 2>/dev/null || return
+  read -r process_state 2>/dev/null <"/proc/$1/stat" || return 0
+  [ "${process_state#*") Z "}" = "$process_state" ]
+}
 
 # has_keeper SPOOL: a process id means something only on the system that gave it.
 has_keeper() {

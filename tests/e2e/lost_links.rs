@@ -316,3 +316,15 @@ fn a_step_that_clears_the_temp_folder_while_the_link_is_away_loses_no_line() {
     let expected: Vec<String> = (1..=20_000).map(|number| format!("{number:0200}")).collect();
     assert!(running.finish().succeeds().host_lines()[1..] == expected);
 }
+
+#[test]
+fn a_run_is_found_again_after_its_users_group_has_changed() {
+    let (lab, host) = Lab::with_host();
+    let relay = Relay::plain(SSH_PORT);
+    let running = start_counted(&lab, &host, &lab.login_at("plain", relay.port), "");
+    host.sh("sed -i s/^plain:x:5003:5003/plain:x:5003:5002/ /etc/passwd");
+    relay.cut();
+    running.wait_for_count(BACK, 1);
+    host.write("/srv/released", "");
+    assert_counted(&host, &running.finish());
+}
