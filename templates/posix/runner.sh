@@ -203,7 +203,8 @@ say running
 # begin STEP: a run that nobody follows starts no further step.
 begin() {
   [ ! -e "$spool/abandoned" ] || { say unfollowed && exit 0; }
-  say begin "$1"
+  step=$1
+  say begin "$step"
 }
 
 # After `held`, a follower knows that no later step has begun, even if the host reboots.
@@ -231,7 +232,11 @@ hold_at_start() {
 
 # end_wait NEXT_STEP
 end_wait() {
-  [ -z "$is_held" ] || until [ -e "$spool/go-$1" ]; do sleep 0.05; done
+  rounds=0
+  until [ -z "$is_held" ] || [ -e "$spool/go-$1" ]; do
+    sleep 0.05
+    [ $(((rounds += 1) % 200)) != 0 ] || say before "$1"
+  done
   tell working
 }
 
@@ -257,7 +262,7 @@ finish() {
   [ -z "$last_line" ] || echo 0 1<>"$note"
   last_line=
   remove_temporary_files
-  say exit "$status" "$line" "$flags"
+  say exit "$status" "$line" "$flags" "in=$step"
   for passing; do [ "$status" != "$passing" ] || return 0; done
   exit 0
 }

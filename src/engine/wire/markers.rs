@@ -36,7 +36,10 @@ pub enum Marker {
     Data(Vec<u8>),
     /// The value is complete, and has this many bytes.
     Value(usize),
-    Exit(StepExit),
+    /// The host still waits to be told that this step may begin.
+    Before(usize),
+    /// With the step's number, since the markers before it may have been lost.
+    Exit(StepExit, Option<usize>),
     /// The step failed before or beside its command. The cause is here, or else in the output.
     Fail(String),
     /// All that was printed before our `ping` has come before this.
@@ -142,12 +145,16 @@ impl Report for Marker {
             "data" => Marker::Data(hex::decode(rest.replace(' ', "")).ok()?),
             "value" => Marker::Value(rest.trim().parse().ok()?),
             "skip" => Marker::Skip,
-            "exit" => Marker::Exit(StepExit {
-                code: numbers.next()?.parse().ok()?,
-                line: numbers.next().and_then(|line| line.parse().ok()),
-                is_early: numbers.clone().any(|flag| flag == "early"),
-                is_from_check: numbers.any(|flag| flag == "check"),
-            }),
+            "before" => Marker::Before(rest.parse().ok()?),
+            "exit" => Marker::Exit(
+                StepExit {
+                    code: numbers.next()?.parse().ok()?,
+                    line: numbers.next().and_then(|line| line.parse().ok()),
+                    is_early: numbers.clone().any(|flag| flag == "early"),
+                    is_from_check: numbers.clone().any(|flag| flag == "check"),
+                },
+                numbers.next_back().and_then(|last| last.strip_prefix("in=")?.parse().ok()),
+            ),
             "fail" => Marker::Fail(rest.into()),
             "leftover" => Marker::Leftover(rest.into()),
             "ended" => Marker::Ended,
@@ -176,20 +183,18 @@ mod tests {
 
     #[test]
     fn markers_survive_crlf_unterminated_lines_and_any_chunking() {
-        let stream = b"\x1en0nce begin 2\r\nhalf\x1e\x1en0\x1eother exit 0\n\xff\x1en0nce exit -5 3 early\n\x1en0nce exit 0 \n";
+        let stream = b"\x1en0nce begin 2\r\nhalf\x1e\x1en0\x1eother exit 0\n\xff\x1en0nce exit -5 3 early in=2\n\x1en0nce exit 0 \n";
         for size in 1..=stream.len() {
             assert_eq!(
                 scan(stream.chunks(size)),
                 [
                     Piece::Report(Marker::Begin(2)),
                     Piece::Text(b"half\x1e\x1en0\x1eother exit 0\n\xff".to_vec()),
-                    Piece::Report(Marker::Exit(StepExit {
-                        code: -5,
-                        line: Some(3),
-                        is_early: true,
-                        is_from_check: false
-                    })),
-                    Piece::Report(Marker::Exit(StepExit::default())),
+                    Piece::Report(Marker::Exit(
+                        StepExit { code: -5, line: Some(3), is_early: true, is_from_check: false },
+                        Some(2)
+                    )),
+                    Piece::Report(Marker::Exit(StepExit::default(), None)),
                 ]
             );
         }

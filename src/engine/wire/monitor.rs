@@ -382,7 +382,16 @@ impl<'a> Monitor<'a> {
                 step.value.extend(bytes);
             }
             (Marker::Value(size), Phase::InStep(step)) => step.is_value_whole = step.value.len() == size,
-            (Marker::Exit(exit), Phase::InStep(_)) => self.receive_exit(exit),
+            (Marker::Exit(exit, index), Phase::InStep(step))
+                if index.is_none_or(|index| index == step.index) =>
+            {
+                self.receive_exit(exit);
+            }
+            (Marker::Before(index), Phase::Running { next }) if index == *next => {}
+            // The markers that would have made us release the run are lost.
+            (Marker::Before(_), Phase::Staging { .. } | Phase::Running { .. } | Phase::InStep(_)) => {
+                self.updates.push(Update::Dismiss);
+            }
             (Marker::Fail(cause), Phase::InStep(step)) => {
                 self.phase = Phase::Decided(Ending::Failed { step: step.index, cause });
             }

@@ -73,6 +73,16 @@ fn a_marker_with_another_nonce_is_text() {
 }
 
 #[test]
+fn after_lost_markers_no_step_gets_anothers_exit_and_no_wait_is_endless() {
+    let input = input(2, OutputTarget::Console);
+    let ending = ending(&input, &format!("{STARTED}, @exit 75 0 in=1, @ended"));
+    assert!(matches!(ending, Ending::Broken { step: Some(0), .. }), "{ending:?}");
+    let is_dismissed =
+        |words| after(&input, &format!("{STARTED}, {words}")).take_updates().contains(&Update::Dismiss);
+    assert_eq!(["@before 1", "@exit 0 0 in=0, @before 1"].map(is_dismissed), [true, false]);
+}
+
+#[test]
 fn a_failure_is_not_undone_by_later_markers() {
     assert_eq!(
         ending(&one_step(), &format!("{STARTED}, @fail why, @begin 0, @exit 0")),
