@@ -149,6 +149,15 @@ impl Session {
                         return Ok(Some((index, exit)));
                     }
                     self.events.emit(report.end_step(index, Verdict::Unknown, None)).await;
+                    if let Plan::Steps { steps, .. } = plan
+                        && matches!(loss, Loss::Rebooted | Loss::RunnerKilled)
+                    {
+                        for file in steps[index].command().iter().flat_map(|command| &command.temporary_files)
+                        {
+                            self.events
+                                .warn(format!("The host may still have the temporary file {}", file.path));
+                        }
+                    }
                 }
                 self.login.close().await;
                 errors::unknown_outcome(label(step), &loss, &mut self.transcript)

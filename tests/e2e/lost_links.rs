@@ -328,3 +328,15 @@ fn a_run_is_found_again_after_its_users_group_has_changed() {
     host.write("/srv/released", "");
     assert_counted(&host, &running.finish());
 }
+
+#[test]
+fn a_validation_key_that_a_loss_of_power_leaves_behind_is_a_warning() {
+    let (lab, host) = Lab::with_host();
+    host.install_chef();
+    host.write("/srv/hook", HOLD);
+    lab.configure_one("chef-client", &lab.login("root"), &format!("{NODE}{VALIDATOR}"));
+    let mut running = lab.start_apply(&[]);
+    running.wait_for("HELD");
+    reboot(&host, "second-boot\n");
+    running.finish().fails().says("may still have the temporary file /etc/chef/validation.pem");
+}
