@@ -16,7 +16,7 @@ pub const CHECKED_INLINE_BYTES: u64 = 4 * MIB;
 pub const VARIABLE_BYTES: u64 = 128 * 1024 - 2;
 /// Levels of lists and objects in a value, and of blocks in a template.
 pub const NESTING: usize = 50;
-/// Files and folders under one `source`.
+/// Files and folders under one `source`, of an upload or a download.
 pub const SOURCE_ENTRIES: usize = 200_000;
 /// Text to mask in output, in all.
 pub const SECRET_BYTES: u64 = 16 * MIB;
@@ -24,3 +24,5 @@ pub const SECRET_BYTES: u64 = 16 * MIB;
 pub const VALUE_BYTES: u64 = MIB;
 /// One reply from a Chef Server or a WinRM listener.
 pub const REPLY_BYTES: u64 = 64 * MIB;
+/// The names under the folders that one step purges.
+pub const LISTING_BYTES: u64 = 64 * MIB;

@@ -25,9 +25,11 @@ pub fn has_agent_socket() -> bool {
 
 #[cfg(unix)]
 mod system {
-    use std::fs::{File, Metadata, OpenOptions, Permissions};
+    use std::ffi::OsStr;
+    use std::fs::{DirBuilder, File, Metadata, OpenOptions, Permissions};
     use std::io;
-    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+    use std::os::unix::ffi::OsStrExt;
+    use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
     use std::path::{Path, PathBuf};
 
     use russh::keys::agent::client::AgentStream;
@@ -61,6 +63,27 @@ mod system {
         let file = options.mode(0o600).open(path)?;
         file.set_permissions(Permissions::from_mode(0o600))?;
         Ok(file)
+    }
+
+    /// A name from another machine, if it can be one here.
+    pub fn file_name(bytes: &[u8]) -> Option<&OsStr> {
+        Some(OsStr::from_bytes(bytes))
+    }
+
+    /// The umask applies to `mode`.
+    pub fn create_file(path: &Path, mode: u32) -> io::Result<File> {
+        OpenOptions::new().write(true).create_new(true).mode(mode).open(path)
+    }
+
+    /// Creates a folder and its missing parents. The umask applies to `mode`.
+    pub fn create_folders(path: &Path, mode: u32) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(mode).create(path)
+    }
+
+    /// Takes from a file the rights of others that `model` does not give.
+    pub fn restrict_like(path: &Path, model: &Metadata) -> io::Result<()> {
+        let mode = path.metadata()?.permissions().mode() & (model.permissions().mode() | 0o700);
+        std::fs::set_permissions(path, Permissions::from_mode(mode))
     }
 
     pub fn is_executable(metadata: &Metadata) -> bool {
@@ -162,6 +185,7 @@ mod system {
 
 #[cfg(windows)]
 mod system {
+    use std::ffi::OsStr;
     use std::fs::{File, Metadata, OpenOptions};
     use std::io;
     use std::net::Ipv4Addr;
@@ -194,6 +218,28 @@ mod system {
     /// The file takes its folder's access list.
     pub fn open_private(options: &mut OpenOptions, path: &Path) -> io::Result<File> {
         options.open(path)
+    }
+
+    /// Windows drops a dot or a blank at the end, and takes some names for devices.
+    pub fn file_name(bytes: &[u8]) -> Option<&OsStr> {
+        let name = str::from_utf8(bytes).ok()?;
+        let stem = name.split('.').next()?.trim_end().to_uppercase();
+        let is_device = ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"].contains(&&*stem)
+            || ["COM", "LPT"].contains(&stem.trim_end_matches(char::is_numeric)) && stem.chars().count() == 4;
+        let is_valid = !is_device && !name.ends_with(['.', ' ']) && !name.contains(is_reserved_in_file_names);
+        is_valid.then(|| name.as_ref())
+    }
+
+    pub fn create_file(path: &Path, _mode: u32) -> io::Result<File> {
+        File::create_new(path)
+    }
+
+    pub fn create_folders(path: &Path, _mode: u32) -> io::Result<()> {
+        std::fs::create_dir_all(path)
+    }
+
+    pub fn restrict_like(_: &Path, _: &Metadata) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn is_executable(_: &Metadata) -> bool {

@@ -10,6 +10,18 @@ pub fn shell(text: &str) -> String {
     quoter.quote(text).expect("only NUL is refused").into_owned()
 }
 
+/// One word of POSIX `sh` for a name that need not be UTF-8.
+pub fn shell_bytes(bytes: &[u8]) -> String {
+    let mut word = String::new();
+    for chunk in bytes.utf8_chunks() {
+        word += &shell(chunk.valid());
+        for byte in chunk.invalid() {
+            write!(word, r#""$(printf '\{byte:03o}')""#).expect("a String grows");
+        }
+    }
+    word
+}
+
 /// Words of POSIX `sh`, separated by spaces.
 pub fn shell_words<T: AsRef<str>>(words: impl IntoIterator<Item = T>) -> String {
     let quoted: Vec<String> = words.into_iter().map(|word| shell(word.as_ref())).collect();

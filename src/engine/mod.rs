@@ -6,13 +6,16 @@
 //! and [`errors`] puts a failure into words. All output goes through the session's transcript.
 
 mod compile;
+mod download;
 mod errors;
 #[cfg(test)]
 pub mod fake_host;
 mod login;
 mod package_lock;
+mod placing;
 mod policy;
 mod report;
+mod schedule;
 mod session;
 #[cfg(test)]
 mod session_tests;

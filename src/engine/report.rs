@@ -6,6 +6,7 @@ use anyhow::{Error, Result};
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::placing::Findings;
 use crate::output::{Event, Verdict};
 use crate::plan::Plan;
 
@@ -31,6 +32,9 @@ pub struct StepReport {
     pub duration: Duration,
     /// The exact stdout of a step whose output is captured. It may be secret.
     pub value: Option<Bytes>,
+    pub(super) findings: Findings,
+    /// Whether the host has asked for more, so that its next beginning is not a new run.
+    pub(super) is_suspended: bool,
     began: Option<Instant>,
     first_began: Option<Instant>,
 }
@@ -45,6 +49,8 @@ impl Report {
             runs: 0,
             duration: Duration::ZERO,
             value: None,
+            findings: Findings::default(),
+            is_suspended: false,
             began: None,
             first_began: None,
         });
@@ -71,17 +77,21 @@ impl Report {
         began.map(|began| began.elapsed()).unwrap_or_default()
     }
 
-    pub(super) fn start_step(&mut self, index: usize, began: Instant) -> Event {
+    pub(super) fn start_step(&mut self, index: usize, began: Instant) -> Option<Event> {
         // The host says nothing of a wait that it does not need.
         for earlier in self.steps[..index].iter_mut().rev().take_while(|step| step.verdict.is_none()) {
             earlier.verdict = Some(Verdict::Skipped);
         }
         let step = &mut self.steps[index];
+        step.findings.same.clear();
+        if std::mem::take(&mut step.is_suspended) {
+            return None;
+        }
         step.began = Some(began);
         step.first_began.get_or_insert(began);
         step.verdict = None;
         step.runs += 1;
-        Event::StepStarted { label: step.label.clone() }
+        Some(Event::StepStarted { label: step.label.clone() })
     }
 
     pub(super) fn end_step(&mut self, index: usize, verdict: Verdict, exit_code: Option<i64>) -> Event {

@@ -16,10 +16,10 @@ use super::report::{Report, StepReport};
 use super::stop::Stop;
 use super::transcript::Transcript;
 use super::wire::{Ending, Execution, HostFacts, Loss, StepExit};
-use super::{errors, package_lock};
-use crate::base::{Platform, Secret};
+use super::{errors, package_lock, placing, schedule};
+use crate::base::{Platform, Secret, random_name};
 use crate::output::{Event, Events, Excerpts, LogFile, Verdict};
-use crate::plan::{Outline, Plan, Step, Task};
+use crate::plan::{Outline, Plan};
 use crate::transport::{Connection, Dialer};
 
 const REBOOT_POLL: Duration = Duration::from_millis(500);
@@ -46,9 +46,10 @@ pub struct Session {
     settings: Settings,
     transcript: Transcript,
     facts: HostFacts,
-    terminal: Terminal,
+    sudo_wants_terminal: bool,
     /// Whether the reboot that is to be waited for has been seen already.
     has_rebooted: bool,
+    has_stopped_step: bool,
     /// The steps of every plan so far.
     history: Vec<StepReport>,
     pub events: Events,
@@ -68,8 +69,9 @@ impl Session {
             login: Login::new(dialer),
             transcript: Transcript::new(excerpts, events.clone(), log),
             facts: HostFacts::default(),
-            terminal: if settings.pty { Terminal::ForCommands } else { Terminal::None },
+            sudo_wants_terminal: false,
             has_rebooted: false,
+            has_stopped_step: false,
             history: Vec::new(),
             stop: Stop::new(cancel, settings.run_timeout).into(),
             settings,
@@ -91,6 +93,12 @@ impl Session {
         report
     }
 
+    /// Whether a step has failed or been stopped on a host that can still be asked for something.
+    pub fn can_go_on_after_failure(&self) -> bool {
+        let has_failed = self.history.iter().any(|step| step.verdict == Some(Verdict::Failed));
+        (has_failed || self.has_stopped_step) && !self.stop.is_due()
+    }
+
     /// Logs out, and returns what became of the steps of every plan.
     pub async fn close(mut self) -> Vec<StepReport> {
         if let Some(stage) = self.facts.stage.as_ref().filter(|_| self.facts.is_stage_left) {
@@ -110,7 +118,11 @@ impl Session {
         let outlines = plan.outlines();
         let mut attempts = vec![Attempts::default(); outlines.len()];
         loop {
+            if schedule::needs_new_login(plan, report) {
+                self.login.log_out().await;
+            }
             let ending = self.execute(plan, report).await?;
+            let has_asked = matches!(ending, Ending::Asked { .. });
             let has_passed = match self.find_exit(ending, plan, &outlines, report).await? {
                 Some((index, exit)) => {
                     self.judge(index, &outlines[index], exit, &mut attempts[index], report).await?
@@ -119,6 +131,7 @@ impl Session {
             };
             // An execution ends with the step that reboots the host.
             if has_passed
+                && !has_asked
                 && let Some(last) = report.next_step().checked_sub(1)
                 && report.steps[last].exit_code.is_some_and(|code| outlines[last].policy.reboots_after(code))
             {
@@ -162,6 +175,17 @@ impl Session {
                 self.login.close().await;
                 errors::unknown_outcome(label(step), &loss, &mut self.transcript)
             }
+            Ending::Asked { step, listing } => {
+                let step_report = &mut report.steps[step];
+                step_report.is_suspended = true;
+                let learnt =
+                    step_report.findings.learn(plan, step, listing.as_deref(), self.settings.platform);
+                return learnt.map(|()| None);
+            }
+            Ending::Unsaved { step, cause } => {
+                self.events.emit(report.end_step(step, Verdict::Failed, None)).await;
+                bail!("\"{}\" failed\n{cause}", outlines[step].label)
+            }
             Ending::Unreachable(cause) => bail!(cause),
             Ending::Failed { step, cause } => {
                 self.events.emit(report.end_step(step, Verdict::Failed, None)).await;
@@ -172,6 +196,7 @@ impl Session {
                 // No event: a reader that has stalled must not hold up the end.
                 if let Some(index) = step {
                     report.end_step(index, Verdict::Unknown, None);
+                    self.has_stopped_step = is_confirmed;
                 }
                 errors::stopped(&reason, label(step), is_confirmed, &mut self.transcript)
             }
@@ -268,14 +293,14 @@ impl Session {
         loop {
             let cause = match self.execute_once(plan, report, deadline).await? {
                 Ending::SudoRefused if self.sudo_needs_terminal() => {
-                    self.terminal = Terminal::ForSudo;
+                    self.sudo_wants_terminal = true;
                     continue;
                 }
                 Ending::NotStarted(cause) => cause,
                 ending => return Ok(ending),
             };
             // A long upload or wait may outlast the timeout before it breaks.
-            if setbacks == 0 || is_still_waiting(plan, report) {
+            if setbacks == 0 || schedule::is_still_waiting(plan, report) {
                 deadline = Instant::now() + self.login.dialer.timeout;
             }
             let pause = Duration::from_millis(100) * 2_u32.pow(setbacks.min(5));
@@ -291,32 +316,18 @@ impl Session {
 
     fn sudo_needs_terminal(&mut self) -> bool {
         let complaint = self.transcript.last_lines();
-        self.terminal == Terminal::None && (complaint.contains("tty") || complaint.contains("terminal"))
+        !self.sudo_wants_terminal && (complaint.contains("tty") || complaint.contains("terminal"))
     }
 
     async fn execute_once(&mut self, plan: &Plan, report: &mut Report, deadline: Instant) -> Result<Ending> {
-        let (elevated, steps) = match plan {
-            Plan::Steps { elevated, steps } => (*elevated, steps),
+        let elevated = match plan {
+            Plan::Steps { elevated, .. } => *elevated,
             Plan::Raw { entries, policy } => {
                 let connection = self.connect_by(deadline).await?;
                 return Ok(self.execution(connection, report).run_raw(entries, policy).await);
             }
         };
-        let is_first = report.steps.iter().all(|step| step.runs == 0);
-        let input = Arc::new(CompileInput {
-            first_index: report.next_step(),
-            steps: next_steps(steps, report),
-            syntax_checks: if is_first { SyntaxCheck::all_of(plan) } else { Vec::new() },
-            has_login_shell: self.settings.has_login_shell,
-            elevation: self.elevation(elevated),
-            terminal: self.terminal,
-            staging_folder: self.settings.staging_folder.clone(),
-            waited: report.time_in_next_step(),
-            follow_timeout: self.login.dialer.timeout,
-            fingerprint: plan.fingerprint(),
-            stale_stage: self.facts.stage.clone(),
-            ..CompileInput::new()
-        });
+        let input = Arc::new(self.next_input(plan, elevated, report));
         // Compiling reads files, and goes on while we connect.
         let compiling = tokio::task::spawn_blocking({
             let (input, platform) = (input.clone(), self.settings.platform);
@@ -328,15 +339,62 @@ impl Session {
             self.events.notice_once(notice).await;
         }
         let command = compile::command(&input, self.settings.platform, &input.greeting(0));
-        match self.stop.guard(async { Ok(connection.start(&command, false).await) }).await? {
-            Ok(process) => Ok(self.execution(connection, report).run(&input, &program, process).await),
-            Err(cause) => Ok(Ending::NotStarted(format!("{cause:#}"))),
+        let process =
+            match self.stop.guard(async { Ok(self.login.start(&*connection, &command).await) }).await? {
+                Ok(process) => process,
+                Err(cause) => return Ok(Ending::NotStarted(format!("{cause:#}"))),
+            };
+        if self.settings.platform == Platform::Unix && schedule::expects_sequel(plan, &input) {
+            let next = CompileInput::new();
+            let command = compile::command(&next, Platform::Unix, &next.greeting(0));
+            self.login.start_spare(next.id, command);
         }
+        Ok(self.execution(connection, report).run(&input, &program, process).await)
+    }
+
+    /// `elevated` is the plan's setting.
+    fn next_input(&mut self, plan: &Plan, elevated: bool, report: &Report) -> CompileInput {
+        let is_first = report.steps.iter().all(|step| step.runs == 0);
+        let steps = schedule::next_steps(plan.steps(), elevated, report);
+        let elevated = steps.first().and_then(|step| step.elevated).unwrap_or(elevated);
+        let reports = report.steps.iter().skip(report.next_step()).take(steps.len());
+        let mut input = CompileInput {
+            first_index: report.next_step(),
+            findings: reports.map(|step| step.findings.clone()).collect(),
+            anchors: placing::anchors(plan),
+            steps,
+            syntax_checks: if is_first { SyntaxCheck::all_of(plan) } else { Vec::new() },
+            has_login_shell: self.settings.has_login_shell,
+            elevation: self.elevation(elevated),
+            staging_folder: self.settings.staging_folder.clone(),
+            waited: report.time_in_next_step(),
+            follow_timeout: self.login.dialer.timeout,
+            fingerprint: plan.fingerprint(),
+            stale_stage: self.facts.stage.clone(),
+            id: self.login.spare_id().unwrap_or_else(random_name),
+            ..CompileInput::new()
+        };
+        if self.settings.pty && !input.is_download() {
+            input.terminal = Terminal::ForCommands;
+        } else if elevated && self.sudo_wants_terminal {
+            input.terminal = Terminal::ForSudo;
+        }
+        input
     }
 
     fn execution<'a>(&'a mut self, connection: Arc<dyn Connection>, report: &'a mut Report) -> Execution<'a> {
         let Self { login, settings, events, stop, transcript, facts, .. } = self;
-        Execution { login, connection, settings, events, stop, transcript, facts, report }
+        Execution {
+            login,
+            connection,
+            settings,
+            events,
+            stop,
+            transcript,
+            facts,
+            report,
+            downloads: Default::default(),
+        }
     }
 
     fn elevation(&self, elevated: bool) -> Elevation {
@@ -388,28 +446,4 @@ impl Session {
         };
         self.stop.guard(pause).await
     }
-}
-
-/// The steps for one execution: those that are left, up to one that may reboot the host.
-fn next_steps(steps: &[Step], report: &Report) -> Vec<Step> {
-    let first = report.next_step();
-    let left = &steps[first..];
-    let count =
-        left.iter().position(|step| step.policy().expect_reboot).map_or(left.len(), |index| index + 1);
-    let mut steps = left[..count].to_vec();
-    // A step that is run again may have got far enough to satisfy its guard.
-    if let Some(Step { task: Task::Run(command), .. }) = steps.first_mut()
-        && report.steps[first].runs > 0
-    {
-        command.unless = None;
-    }
-    steps
-}
-
-/// Whether the next step is a wait that has begun, and still has time left.
-fn is_still_waiting(plan: &Plan, report: &Report) -> bool {
-    let Plan::Steps { steps, .. } = plan else { return false };
-    let (limit, waited) =
-        (steps.get(report.next_step()).and_then(Step::wait_limit), report.time_in_next_step());
-    limit.is_some_and(|limit| !waited.is_zero() && waited < limit)
 }

@@ -33,6 +33,10 @@ impl Stop {
         Some(self.run_timeout?.saturating_sub(self.started.get()?.elapsed()))
     }
 
+    pub fn is_due(&self) -> bool {
+        self.cancel.is_cancelled() || self.time_left().is_some_and(|left| left.is_zero())
+    }
+
     /// Resolves, with the reason, when the run must end.
     pub async fn due(&self) -> String {
         let Some((started, limit)) = self.started.get().zip(self.run_timeout) else {

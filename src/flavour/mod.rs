@@ -34,6 +34,8 @@
 
 mod bootstrap;
 mod chef;
+mod destination;
+mod downloads;
 mod options;
 mod scripts;
 mod template;
@@ -43,6 +45,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 use async_trait::async_trait;
 
+pub use downloads::Fetch;
 pub use options::RunOptions;
 
 use crate::base::Platform;
@@ -67,6 +70,11 @@ pub trait Flavour: Send {
 
     /// Whether the job connects to the host at all.
     fn needs_host(&self) -> bool {
+        true
+    }
+
+    /// Whether the block as a whole works as root, as its downloads then do.
+    fn uses_sudo(&self) -> bool {
         true
     }
 
@@ -95,6 +103,7 @@ pub trait Job: Send {
 #[derive(Default)]
 pub struct Target {
     pub platform: Platform,
+    pub user: String,
     /// Whether the login has all the rights that it can get. On Windows there is no sudo.
     pub is_root: bool,
     /// The variables of `secret_environment`.

@@ -6,6 +6,7 @@ use anyhow::{Context, Result, ensure};
 use bytesize::ByteSize;
 
 use super::Target;
+use super::downloads::DownloadBlock;
 use crate::base::limits;
 use crate::base::{Platform, Secret};
 use crate::output::ErrorOutput;
@@ -44,6 +45,8 @@ arguments! {
         wait_for_retry: Interval = "30s",
         /// The last command reboots the host: wait until it is back. Chef waits only when it reboots.
         expect_reboot: bool,
+        /// A file or folder to fetch from the host, after everything else.
+        download: Vec<DownloadBlock>,
     }
 }
 
@@ -54,6 +57,10 @@ impl RunOptions {
             && diagnostics.are_known(&["ready_timeout"])
         {
             diagnostics.error("ready_timeout", "must be more than 0 for ready_command");
+        }
+        for (index, block) in self.download.iter().enumerate() {
+            diagnostics
+                .within(ArgumentPath::element("download", index), |diagnostics| block.check(diagnostics));
         }
     }
 
@@ -100,11 +107,7 @@ impl RunOptions {
     pub fn install_steps(&self, label: &str, mut command: Command, target: &Target) -> Vec<Step> {
         let Interval(patience) = self.ready_timeout;
         command.policy.lock_timeout = patience;
-        let first_boot = Step {
-            id: "first_boot".into(),
-            label: "Wait for cloud-init".into(),
-            task: Task::AwaitFirstBoot(patience),
-        };
+        let first_boot = Step::new("first_boot", "Wait for cloud-init", Task::AwaitFirstBoot(patience));
         let waits = patience > Duration::ZERO && target.platform == Platform::Unix;
         waits.then_some(first_boot).into_iter().chain([Step::run("install", label, command)]).collect()
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Serialize, Serializer};
 
-use super::{Content, ExitPolicy, File};
+use super::{Content, ExitPolicy, File, Trigger};
 
 /// Interpreters that take `-e` and `-n` as `sh` does.
 const SHELLS: [&str; 7] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh"];
@@ -20,7 +20,12 @@ pub struct Command {
     pub unless: Option<Script>,
     /// The script is a test, which is repeated until it passes, for at most this long.
     pub repeat_for: Option<Duration>,
+    pub trigger: Option<Trigger>,
     pub environment: Environment,
+    /// The user that root becomes for the script and for `unless`.
+    pub run_as: Option<String>,
+    /// A relative path starts at the login folder, or at the home of `run_as`.
+    pub working_directory: Option<String>,
     /// Files that are in place only while the command runs.
     pub temporary_files: Vec<File>,
     /// Files for the private folder that the script finds in `TFBOOT_SCRATCH`.

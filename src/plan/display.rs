@@ -4,7 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use humantime::format_duration;
 
-use super::{Command, ExitPolicy, File, OutputTarget, Plan, Script, Task};
+use super::{Command, ExitPolicy, File, OutputTarget, Part, Plan, Script, Task};
 
 impl Display for Plan {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -15,27 +15,46 @@ impl Display for Plan {
                 return write_policy(f, policy);
             }
         };
-        writeln!(f, "As {}:", if *elevated { "root" } else { "the login user" })?;
+        writeln!(f, "As {}:", user(*elevated))?;
         for step in steps {
             writeln!(f, "{} ({})", step.label, step.id)?;
+            if step.logs_in_again {
+                writeln!(f, "  log in again")?;
+            }
+            if let Some(elevated) = step.elevated {
+                writeln!(f, "  as {}", user(elevated))?;
+            }
             match &step.task {
-                Task::Place(tree) => {
-                    for folder in &tree.folders {
-                        writeln!(
-                            f,
-                            "  folder {}{}",
-                            folder.path,
-                            access(folder.mode, folder.owner.as_deref())
-                        )?;
-                    }
-                    write_files(f, "file", &tree.files)?;
-                }
+                Task::Place(parts) => parts.iter().try_for_each(|part| write_part(f, part))?,
+                Task::Fetch(download) => writeln!(f, "  fetch {}", download.source)?,
                 Task::Run(command) => write_command(f, command)?,
                 Task::AwaitFirstBoot(limit) => writeln!(f, "  for at most {}", format_duration(*limit))?,
+            }
+            if let Some(transaction) = &step.transaction {
+                let then = if transaction.is_last { ", and else keep the changes" } else { "" };
+                writeln!(f, "  go back if it fails{then}")?;
             }
         }
         Ok(())
     }
+}
+
+fn user(elevated: bool) -> &'static str {
+    if elevated { "root" } else { "the login user" }
+}
+
+fn write_part(f: &mut Formatter<'_>, part: &Part) -> fmt::Result {
+    if let Some((root, exclusions)) = part.root.as_ref().zip(part.purge.as_ref()) {
+        writeln!(f, "  purge {root} except for {:?}", exclusions.0)?;
+    }
+    for folder in &part.tree.folders {
+        writeln!(f, "  folder {}{}", folder.path, access(folder.mode, folder.owner.as_deref()))?;
+    }
+    write_files(f, "file", &part.tree.files)?;
+    if part.check.is_some() {
+        writeln!(f, "  check each new copy")?;
+    }
+    Ok(())
 }
 
 fn write_command(f: &mut Formatter<'_>, command: &Command) -> fmt::Result {
@@ -43,6 +62,15 @@ fn write_command(f: &mut Formatter<'_>, command: &Command) -> fmt::Result {
     writeln!(f, "  run {}", describe(&command.script))?;
     if let Some(guard) = &command.unless {
         writeln!(f, "  unless {}", describe(guard))?;
+    }
+    if let Some(trigger) = &command.trigger {
+        writeln!(f, "  only after a change to one of {} parts", trigger.journals.len())?;
+    }
+    if let Some(user) = &command.run_as {
+        writeln!(f, "  become {user}")?;
+    }
+    if let Some(folder) = &command.working_directory {
+        writeln!(f, "  start in {folder}")?;
     }
     if let Some(limit) = command.repeat_for {
         writeln!(f, "  repeat for at most {}", format_duration(limit))?;

@@ -1,6 +1,5 @@
 //! Folders and files to put on the host.
 
-use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
 use std::fs::Metadata;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -69,11 +68,6 @@ pub struct FileVersion {
 }
 
 impl File {
-    /// Of two files for one path, the later one wins.
-    pub fn last_of_each_path(files: &[File]) -> impl Iterator<Item = &File> {
-        files.iter().map(|file| (&file.path, file)).collect::<BTreeMap<_, _>>().into_values()
-    }
-
     /// The folder and the name.
     pub fn location(&self) -> (&str, &str) {
         match self.path.rsplit_once('/') {

@@ -1,13 +1,15 @@
 //! What to do on a host, as plain data. Flavours make plans, and the engine runs them.
 //!
-//! A [`Plan`] is a list of [`Step`]s. A step's [`Task`] places a [`Tree`] of files or runs a
+//! A [`Plan`] is a list of [`Step`]s. A step's [`Task`] places files, fetches a [`Download`] or runs a
 //! [`Command`], whose [`ExitPolicy`] says what its exit code means. A plan holds nothing open, and
 //! can be compared. Printing it, also with `{:?}`, shows no file's content, no variable's value and
 //! no script's text, since any of those may be secret.
 
 mod command;
 mod display;
+mod download;
 mod files;
+mod placement;
 mod policy;
 
 use std::time::Duration;
@@ -17,14 +19,16 @@ use serde::Serialize;
 use sha2::{Digest, Sha256};
 
 pub use command::{Body, Command, Entries, Environment, OutputTarget, Position, Script};
+pub use download::Download;
 pub use files::{Access, Content, File, Folder, Tree};
+pub use placement::{Exclusions, Part, Transaction, Trigger};
 pub use policy::{DIAGNOSIS, ExitPolicy};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Plan {
     /// Ordered steps for a host with a shell.
     Steps {
-        /// Whether to become root first.
+        /// Whether to become root first, for the steps that do not say.
         elevated: bool,
         steps: Vec<Step>,
     },
@@ -39,11 +43,18 @@ pub struct Step {
     /// What people know the step by.
     pub label: String,
     pub task: Task,
+    /// Whether to become root first, if that differs from the plan.
+    pub elevated: Option<bool>,
+    /// Whether it needs a new login, such as for a group that the user has just joined.
+    pub logs_in_again: bool,
+    pub transaction: Option<Transaction>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Task {
-    Place(Tree),
+    Place(Vec<Part>),
+    /// A plan with such a step has no other kind, so no background process can write into its content.
+    Fetch(Download),
     Run(Box<Command>),
     /// Waits, for at most this long, until the host's first-boot set-up is over.
     AwaitFirstBoot(Duration),
@@ -72,21 +83,26 @@ impl Plan {
         }
     }
 
+    pub fn steps(&self) -> &[Step] {
+        if let Plan::Steps { steps, .. } = self { steps } else { &[] }
+    }
+
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        let steps = if let Plan::Steps { steps, .. } = self { &steps[..] } else { &[] };
-        steps.iter().filter_map(Step::command)
+        self.steps().iter().filter_map(Step::command)
     }
 
     /// A short hash of the steps, their scripts and their destinations. It leaves out content and
     /// variables, which may be large, or new in each run.
     pub fn fingerprint(&self) -> String {
         let mut hash = Sha256::new();
-        for step in if let Plan::Steps { steps, .. } = self { &steps[..] } else { &[] } {
+        for step in self.steps() {
             hash.update(&step.id);
             match &step.task {
-                Task::Place(tree) => {
-                    hash.update(tree.files.iter().map(|file| &*file.path).collect::<String>())
+                Task::Place(parts) => {
+                    let files = parts.iter().flat_map(|part| &part.tree.files);
+                    hash.update(files.map(|file| &*file.path).collect::<String>());
                 }
+                Task::Fetch(download) => hash.update(&download.source),
                 Task::Run(command) => hash.update(command.script.text()),
                 Task::AwaitFirstBoot(_) => {}
             }
@@ -102,12 +118,27 @@ impl Plan {
 }
 
 impl Step {
+    pub fn new(id: impl Into<String>, label: impl Into<String>, task: Task) -> Self {
+        Self {
+            id: id.into(),
+            label: label.into(),
+            task,
+            elevated: None,
+            logs_in_again: false,
+            transaction: None,
+        }
+    }
+
     pub fn place(id: impl Into<String>, label: impl Into<String>, tree: Tree) -> Self {
-        Self { id: id.into(), label: label.into(), task: Task::Place(tree) }
+        Self::new(id, label, Task::Place(vec![Part { tree, ..Part::default() }]))
     }
 
     pub fn run(id: impl Into<String>, label: impl Into<String>, command: Command) -> Self {
-        Self { id: id.into(), label: label.into(), task: Task::Run(command.into()) }
+        Self::new(id, label, Task::Run(command.into()))
+    }
+
+    pub fn parts(&self) -> &[Part] {
+        if let Task::Place(parts) = &self.task { parts } else { &[] }
     }
 
     pub fn command(&self) -> Option<&Command> {
@@ -116,7 +147,7 @@ impl Step {
 
     pub fn policy(&self) -> ExitPolicy {
         match &self.task {
-            Task::Place(_) => ExitPolicy::default(),
+            Task::Place(_) | Task::Fetch(_) => ExitPolicy::default(),
             Task::Run(command) => command.policy.clone(),
             Task::AwaitFirstBoot(_) => ExitPolicy::of_cloud_init(),
         }
@@ -125,7 +156,7 @@ impl Step {
     /// How long it may wait, if waiting is all that it does.
     pub fn wait_limit(&self) -> Option<Duration> {
         match &self.task {
-            Task::Place(_) => None,
+            Task::Place(_) | Task::Fetch(_) => None,
             Task::Run(command) => command.repeat_for,
             Task::AwaitFirstBoot(limit) => Some(*limit),
         }

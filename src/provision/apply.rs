@@ -28,14 +28,18 @@ pub enum Failure {
     Other(String),
 }
 
-/// The output that an error leaves out is saved in `error_folder`.
+/// `own_folder` takes the output that an error leaves out, and the claims on downloads' destinations.
 pub async fn apply(
     planned: Planned,
-    error_folder: PathBuf,
+    own_folder: PathBuf,
     events: mpsc::Sender<Event>,
     cancel: CancellationToken,
 ) -> Outcome {
-    let Planned { job, transport, settings, secrets, arguments, error_output, log_file, .. } = planned;
+    let Planned { job, downloads, transport, settings, secrets, arguments, error_output, log_file, .. } =
+        planned;
+    if let Err(error) = downloads.claim(&own_folder.join("downloads"), &transport.host_name()) {
+        return Failure::Other(secrets.mask(&format!("{error:#}"))).into();
+    }
     let opened = open_logs(log_file.as_deref(), &job.plan(), &secrets);
     let log = match opened {
         Ok(log) => log,
@@ -45,9 +49,10 @@ pub async fn apply(
     if let Some(log) = &log {
         events.notice(format!("Output is copied to {}", log.path().display())).await;
     }
-    let excerpts = Excerpts { mode: error_output, arguments, folder: error_folder };
+    let excerpts = Excerpts { mode: error_output, arguments, folder: own_folder.join("errors") };
     let mut session = Session::new(transport.into_dialer(), settings, excerpts, log, events.clone(), cancel);
     let result = job.apply(&mut session).await;
+    let result = downloads.run_after(result, &mut session).await;
     Outcome {
         steps: session.close().await,
         warnings: events.take_warnings(),

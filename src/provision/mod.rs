@@ -6,6 +6,8 @@
 //! warnings and errors have the block's secrets masked. A step's captured value is exact, and may be secret.
 
 mod apply;
+mod claims;
+mod downloads;
 mod plan;
 #[cfg(test)]
 mod tests;

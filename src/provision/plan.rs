@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
+use super::downloads::Downloads;
 use super::{Checked, Failure};
 use crate::base::{Platform, limits, local};
 use crate::flavour::{Job, Target};
@@ -23,6 +24,7 @@ pub struct Host {
 pub struct Planned {
     pub job: Box<dyn Job>,
     pub warnings: Vec<Problem>,
+    pub(super) downloads: Downloads,
     pub(super) transport: transport::Settings,
     pub(super) settings: engine::Settings,
     pub(super) secrets: Secrets,
@@ -41,10 +43,15 @@ pub fn plan(mut checked: Checked, host: Host) -> Result<Planned, Failure> {
     let (user, password) = host.transport.login();
     let target = Target {
         platform,
+        user: user.into(),
         is_root: platform == Platform::Windows || user == "root",
         secret_environment: options.secret_environment(diagnostics),
     };
     let job = flavour.plan(&target, diagnostics);
+    let downloads = Downloads {
+        fetches: options.fetches(platform, diagnostics),
+        elevated: flavour.uses_sudo() && !target.is_root,
+    };
     let log_file = options.log_file.as_deref().map(local::expand);
     if let Some(path) = &log_file {
         diagnostics.check("log_file", LogFile::check(path));
@@ -70,6 +77,7 @@ pub fn plan(mut checked: Checked, host: Host) -> Result<Planned, Failure> {
     Ok(Planned {
         job,
         warnings: checked.warnings(),
+        downloads,
         transport: host.transport,
         settings,
         secrets: Secrets::new(checked.diagnostics.secrets),

@@ -16,7 +16,7 @@ pub use diagnostics::{Diagnostics, Problem};
 pub use path::{ArgumentPath, PathStep};
 pub use rules::Rules;
 pub(crate) use types::choice;
-pub use types::{Interval, Json, JsonObject, Scalar, Verbatim};
+pub use types::{Interval, Json, JsonObject, Scalar, Switch, Verbatim};
 pub use value::Value;
 
 /// The HCL type of an attribute.

@@ -4,6 +4,11 @@ use super::{Field, Shape, Type};
 
 /// A table under `heading`, and one more for each nested block.
 pub fn section(heading: &str, fields: &[Field]) -> String {
+    tables(heading, fields, &[])
+}
+
+/// A block that `outer` has too is described there.
+fn tables(heading: &str, fields: &[Field], outer: &[Field]) -> String {
     let mut table = format!("\n{heading}\n\n| Argument | Type | Default | Meaning |\n|---|---|---|---|\n");
     let mut nested = String::new();
     for Field { name, description, default, required, secret, shape } in fields {
@@ -18,8 +23,10 @@ pub fn section(heading: &str, fields: &[Field]) -> String {
             None => String::new(),
         };
         table += &format!("| `{name}` | {kind} | {default} | {description} |\n");
-        if let Shape::Block(fields) | Shape::Blocks(fields) = shape {
-            nested += &section(&format!("### `{name}`"), fields);
+        if let Shape::Block(inner) | Shape::Blocks(inner) = shape
+            && outer.iter().all(|field| field.name != *name)
+        {
+            nested += &tables(&format!("### `{name}`"), inner, fields);
         }
     }
     table + &nested

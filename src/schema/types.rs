@@ -147,6 +147,20 @@ impl Argument for Secret {
     }
 }
 
+/// A bool for which false differs from not being given.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Switch(pub bool);
+
+impl Argument for Switch {
+    fn shape() -> Shape {
+        bool::shape()
+    }
+
+    fn decode(value: &Value, diagnostics: &mut Diagnostics) -> Option<Self> {
+        bool::decode(value, diagnostics).map(Self)
+    }
+}
+
 /// Any text, where the empty string is a value like another.
 #[derive(Clone, Debug, Default)]
 pub struct Verbatim(pub String);

@@ -95,6 +95,11 @@ impl Display for Exit {
     }
 }
 
+/// The error of a server that allows no further session on the connection.
+#[derive(Debug, thiserror::Error)]
+#[error("the host refused a session")]
+pub struct SessionRefused;
+
 /// Why an attempt failed.
 #[derive(Debug, thiserror::Error)]
 #[error("{reason}")]

@@ -59,6 +59,16 @@ impl Settings {
         }
     }
 
+    /// Tells the host from others. Private networks behind different bastions may reuse an address.
+    pub fn host_name(&self) -> String {
+        let address = match &self.protocol {
+            Protocol::Ssh(login) => &login.address,
+            Protocol::WinRm(login) => &login.address,
+        };
+        let bastion = self.bastion.as_ref().map(|bastion| format!(" behind {}", bastion.address));
+        format!("{address}{}", bastion.unwrap_or_default())
+    }
+
     /// Whether commands are run by the user's login shell.
     pub fn has_login_shell(&self) -> bool {
         matches!(self.protocol, Protocol::Ssh(_))

@@ -3,7 +3,7 @@
 # since root may be unable to return to it. A NAME always starts with ./
 restorecon=
 [ ! -e /sys/fs/selinux/enforce ] || restorecon=$(command -v restorecon)
-uid=
+uid='' journal='' check_file=''
 
 use_default_modes() { umask "$step_umask" && umask go-w; }
 
@@ -13,14 +13,6 @@ is_plain() { [ ! -h "$1" ] && [ -e "$1" ]; }
 is_for_login() {
   case $1 in /* | */.. | */../*) return 1 ;; esac
   [ -n "$login_owner" ]
-}
-
-# Anyone else's link could aim root's write at any file, so it counts as absent.
-is_trusted_link() {
-  [ -h "$1" ] || return 1
-  # shellcheck disable=SC2012 # Only the owner's number is read.
-  link_owner=$(ls -ldn "$1" | { read -r _ _ number _ && echo "$number"; })
-  [ "$link_owner" = 0 ] || [ "$link_owner" = "${SUDO_UID:-$(id -u)}" ]
 }
 
 make_login_folders() {
@@ -44,6 +36,7 @@ folders() {
     [ -d "$folder" ] || set -- "$@" "$folder"
   done
   [ $# -gt 0 ] || return 0
+  [ -z "$journal" ] || record_folders "$@"
   use_default_modes
   make_login_folders "$@"
   mkdir -p "$@" || fail
@@ -164,6 +157,7 @@ overwrite() {
 
 # move_into_place NAME...: leaves behind only the files whose places are trusted links.
 move_into_place() {
+  [ -z "$journal" ] || record_files "$@"
   for name; do
     shift
     ! is_trusted_link "$target/$name" || { has_links=yes && continue; }
@@ -201,10 +195,9 @@ write_through() {
   rmdir "$pending" || fail
 }
 
-# close_batch EXECUTABLE NAME...
+# close_batch NAME...
 close_batch() {
-  executable=$1 has_links=''
-  shift
+  has_links=''
   move_into_place "$@"
   [ -n "$has_links" ] || set --
   outer=$pending link_folder=$target

@@ -1,5 +1,5 @@
 # The head of the payload: becomes root, runs steps, and stops them when its stdin ends.
-# Set above: nonce, id, pty, the function elevate, and the functions of shared.sh.
+# Set above: nonce, id, tag, pty, is_download, the function elevate, and the functions of shared.sh.
 stage=${0%/*}
 # This folder is removed at the end, so it must be the one that the launcher made.
 case $stage in */"tfboot-$id") ;; *) exit 1 ;; esac
@@ -58,8 +58,14 @@ outer=
 temporary_files=
 last_line=
 unstarted=
+variables=:
+directory=
+user_folder=
+background=
+# The journals to undo if the step fails.
+undo=
 # Where an inline script notes its line. Other users cannot guess the name.
-note=$stage/note-$nonce
+note=$stage/note-$tag
 
 # Prints the id, parent and group of every process.
 processes() {
@@ -166,9 +172,9 @@ linger() {
 
 clean_up() {
   trap '' HUP INT TERM PIPE
-  [ -z "$pending" ] || rm -rf "$pending" ${outer:+"$outer"}
+  [ -z "$pending$user_folder" ] || rm -rf ${pending:+"$pending"} ${outer:+"$outer"} ${user_folder:+"$user_folder"}
   remove_temporary_files
-  kill "$watcher" 2>/dev/null
+  kill "$watcher" ${background:+"$background"} 2>/dev/null
   wait "$watcher" 2>/dev/null
   ! is_stage_ours || rm -rf "$stage" || say leftover "$stage"
   tell ended
@@ -180,6 +186,8 @@ umask 077
 : >"$stage/group"
 echo 0 >"$note"
 exec 3<"$0" 6<&0 </dev/null 7<>"$spool/control"
+# A download's content must pass neither a terminal nor sudo's log.
+[ -z "$is_download" ] || exec >"$stage/out" 2>&1
 # Where sudo logs output, it closes its pipe when we exit, which would kill a daemon at its next write.
 # shellcheck disable=SC3013 # Every sh has -ef.
 if [ -z "$pty" ] && [ -n "$login_owner" ] && [ ! /dev/fd/1 -ef "$stage/out" ] && mkfifo "$stage/relay"; then
@@ -262,6 +270,7 @@ finish() {
   [ -z "$last_line" ] || echo 0 1<>"$note"
   last_line=
   remove_temporary_files
+  [ "$status" = 0 ] || [ -z "$undo" ] || go_back
   say exit "$status" "$line" "$flags" "in=$step"
   for passing; do [ "$status" != "$passing" ] || return 0; done
   exit 0
@@ -270,27 +279,33 @@ finish() {
 # A failure of ours, which no exit policy may accept.
 fail() {
   [ $# = 0 ] || echo "$1"
-  say fail
-  exit 0
+  fail_because ''
 }
 
 # Once a command is launched, errors leave the output out, so the cause goes in the marker.
 fail_because() {
+  [ -z "$undo" ] || go_back
   say fail "$1"
   exit 0
 }
 
-# launch PROGRAM COMMAND...: runs the command, which needs PROGRAM, in a process group of its own
-# and with the step's variables. It stays in the foreground, where it does not inherit an ignored
-# SIGINT. The group's file is written last, and so proves that the exit code is the command's own.
+# launch OUTPUT PROGRAM COMMAND...: runs the command, which needs PROGRAM, in a process group of its
+# own and with the step's variables. OUTPUT is shown, hidden or value. The command stays in the
+# foreground, where it does not inherit an ignored SIGINT. The group's file is written last, and so
+# proves that the exit code is the command's own.
 launch() {
-  program=$1
+  output=$1 program=$2
+  shift
+  [ -z "$directory" ] || (cd "$directory") 2>/dev/null ||
+    fail_because "The working_directory does not exist on the host, or cannot be entered."
   # shellcheck disable=SC2016 # The inner shell expands these.
   set -- /bin/sh -c 'command -v "$1" >/dev/null || exit 127
     shift && echo $$ >"$0/group" && [ ! -e "$0/stop" ] && exec "$@"' "$stage" "$@"
   if [ -n "$wants_job_control" ] || [ -z "$setsid" ]; then set -m; else set -- "$setsid" "$@"; fi
   (
+    case $output in hidden) exec >/dev/null 2>&1 ;; value) exec >"$stage/value" ;; esac
     [ -z "$pty" ] || exec </dev/tty
+    [ -z "$directory" ] || cd "$directory" || exit
     umask "$step_umask"
     export TFBOOT_SCRATCH="$stage/scratch"
     "$variables" && exec "$@" 3<&- 6<&- 7>&-
@@ -311,10 +326,17 @@ launch() {
 send_value() {
   size=$(wc -c <"$stage/value") || fail
   [ "$size" -le "$2" ] || fail_because "The value is larger than the limit of $2 bytes."
-  od -An -v -tx1 "$stage/value" | while read -r bytes; do say data "$bytes"; done
+  od -An -v -tx1 "$stage/value" | { tr -d ' \n' && echo; } | fold -w 2000 | while read -r bytes; do say data "$bytes"; done
   say value "$size"
   rm -f "$stage/value"
   return "$1"
+}
+
+# ask_if FLAG: ends the execution, so that the engine can plan the step again from what it has been told.
+ask_if() {
+  [ -n "$1" ] || return 0
+  say ask
+  exit 0
 }
 
 # check_syntax NUMBER SHELL...: has the shell read $stage/syntax-check without running it. A shell

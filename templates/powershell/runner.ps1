@@ -3,11 +3,17 @@
 $powershell = [Diagnostics.Process]::GetCurrentProcess().MainModule.FileName
 $buffer = [byte[]]::new(65536)
 $administrators = '*S-1-5-32-544', '*S-1-5-18'
-$run = @{ Stage = $null; Record = $null; Data = $null; Pending = $null; TemporaryFiles = @(); IsDrained = $true; Wait = $null }
+$run = @{ Stage = $null; Record = $null; Data = $null; Pending = $null; TemporaryFiles = @(); IsDrained = $true; Wait = $null
+    Folder = $null; Journal = $null; Undo = @(); EntryCounts = @{} }
 
-function Start-Program($program, $arguments, $variables) {
+function Format-Bytes($bytes) { [BitConverter]::ToString($bytes).Replace('-', '') }
+
+function Test-Link($path) { [bool]([IO.File]::GetAttributes($path) -band [IO.FileAttributes]::ReparsePoint) }
+
+function Start-Program($program, $arguments, $variables, $folder) {
     $start = [Diagnostics.ProcessStartInfo]::new($program, $arguments)
     $start.UseShellExecute = $false
+    if ($folder) { $start.WorkingDirectory = [IO.Path]::GetFullPath($folder) }
     $start.RedirectStandardInput = $start.RedirectStandardOutput = $true
     foreach ($name in $variables.Keys) { $start.EnvironmentVariables[$name] = $variables[$name] }
     $process = [Diagnostics.Process]::Start($start)
@@ -36,11 +42,15 @@ function New-PrivateFolder($path, $readers = $administrators + '*S-1-3-4') {
 function Remove-Path($path) {
     try {
         if ([IO.Directory]::Exists($path)) {
-            # Read-only files, such as git's, cannot be deleted.
-            foreach ($file in [IO.Directory]::GetFiles($path, '*', 'AllDirectories')) { [IO.File]::SetAttributes($file, 'Normal') }
-            [IO.Directory]::Delete($path, $true)
+            # A link leads to files that are not ours.
+            if (-not (Test-Link $path)) { foreach ($item in [IO.Directory]::GetFileSystemEntries($path)) { Remove-Path $item } }
+            [IO.Directory]::Delete($path)
         }
-        elseif ([IO.File]::Exists($path)) { [IO.File]::Delete($path) }
+        elseif ([IO.File]::Exists($path)) {
+            # Read-only files, such as git's, cannot be deleted.
+            if (-not (Test-Link $path)) { [IO.File]::SetAttributes($path, 'Normal') }
+            [IO.File]::Delete($path)
+        }
     } catch { Send-Marker "leftover $path" }
 }
 
@@ -50,45 +60,6 @@ function Get-BootId {
     $key = 'HKLM:\SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters'
     $counter = (Get-ItemProperty $key -ErrorAction SilentlyContinue).BootId
     if ($counter) { $counter } else { (Get-CimInstance Win32_OperatingSystem).LastBootUpTime.ToUniversalTime().Ticks }
-}
-
-# Writes files beside their places, then renames them. $files holds name, offset, size, name...
-function Add-Files($folder, $isPrivate, $files) {
-    $folder = [IO.Directory]::CreateDirectory($folder).FullName
-    $run.Pending = [IO.Path]::Combine($folder, ".tfboot-$($id.Substring(0, 6))")
-    Update-Record
-    $indices = for ($index = 0; $index -lt $files.Count; $index += 3) { $index }
-    if ($isPrivate) {
-        New-PrivateFolder $run.Pending
-        foreach ($index in $indices) { [IO.File]::Create([IO.Path]::Combine($run.Pending, $files[$index])).Dispose() }
-        Protect-Files ([IO.Path]::Combine($run.Pending, '*'))
-    } else {
-        $null = [IO.Directory]::CreateDirectory($run.Pending)
-    }
-    foreach ($index in $indices) {
-        $written, $place = [IO.Path]::Combine($run.Pending, $files[$index]), [IO.Path]::Combine($folder, $files[$index])
-        if ([IO.Directory]::Exists($place)) { throw "$place exists and is not a regular file." }
-        if ($link.Message.IsCompleted) { Sync-Stream }
-        Save-Data $written $files[$index + 1] $files[$index + 2]
-        if ([IO.File]::Exists($place)) { [IO.File]::SetAttributes($place, 'Normal') }
-        # Replace keeps the old file's access list, which a private file must not take on.
-        if ($isPrivate) { [IO.File]::Delete($place) }
-        if ([IO.File]::Exists($place)) { [IO.File]::Replace($written, $place, [NullString]::Value) }
-        else { [IO.File]::Move($written, $place) }
-    }
-    [IO.Directory]::Delete($run.Pending)
-}
-
-function Add-Folder($path, $isPrivate, $isPrivateIfNew) {
-    if ($isPrivateIfNew -and -not [IO.Directory]::Exists($path)) { return New-PrivateFolder $path $administrators }
-    if ($isPrivate -and [IO.Directory]::Exists($path)) {
-        # Any user may have made it. Its owner and its own entries would outlast the new list.
-        $folder = [IO.Path]::GetFullPath($path).TrimEnd('\', '/')
-        Invoke-Tool icacls.exe "`"$folder`" /setowner $($administrators[0])"
-        Invoke-Tool icacls.exe "`"$folder`" /reset"
-    }
-    if ($isPrivate) { New-PrivateFolder $path $administrators }
-    else { $null = [IO.Directory]::CreateDirectory($path) }
 }
 
 # The user's own folder. A step may have removed it.
@@ -114,9 +85,10 @@ function Invoke-Script($name, $kind, $variables, $sink) {
     }
     Sync-Stream
     if ($link.IsStopped) { throw 'Stopped.' }
+    if ($run.Folder -and -not [IO.Directory]::Exists($run.Folder)) { throw 'The working_directory does not exist on the host, or cannot be entered.' }
     # cmd joins stderr to stdout, which keeps their order. It does not expand a variable's value again.
     # Without the exit, it loses the code of some batch files, such as after `program || exit /b`.
-    $process = Start-Program $env:ComSpec '/d /v:off /s /c "%TFBOOT_COMMAND% 2>&1 & exit"' $variables
+    $process = Start-Program $env:ComSpec '/d /v:off /s /c "%TFBOOT_COMMAND% 2>&1 & exit"' $variables $run.Folder
     Copy-Output $process $sink
     # The wrapper marks its start, so that PowerShell's own refusal is never taken for the script's code.
     if ($name.EndsWith('.ps1') -and [IO.File]::Exists($wrapper) -and -not [IO.File]::Exists("$path.status")) {
@@ -128,17 +100,20 @@ function Invoke-Script($name, $kind, $variables, $sink) {
     $result
 }
 
+function Send-Value($bytes, $limit) {
+    if ($bytes.Length -gt $limit) { throw "The value is larger than the limit of $limit bytes." }
+    for ($start = 0; $start -lt $bytes.Length; $start += 4096) {
+        Send-Marker "data $([BitConverter]::ToString($bytes, $start, [Math]::Min(4096, $bytes.Length - $start)).Replace('-', ''))"
+        if ($stdout.Length -ge 60000) { Sync-Stream }
+    }
+    Send-Marker "value $($bytes.Length)"
+}
+
 # Sends a script's output as the step's value. That of a failure is dropped, since it may be secret too.
 function Invoke-Captured($name, $kind, $variables, $limit) {
     $value = [IO.MemoryStream]::new()
     $result = Invoke-Script $name $kind $variables $value
-    $bytes = $value.ToArray()
-    if ([int]$result[0] -ne 0) { return $result }
-    if ($bytes.Length -gt $limit) { throw "The value is larger than the limit of $limit bytes." }
-    for ($start = 0; $start -lt $bytes.Length; $start += 4096) {
-        Send-Marker "data $([BitConverter]::ToString($bytes, $start, [Math]::Min(4096, $bytes.Length - $start)).Replace('-', ''))"
-    }
-    Send-Marker "value $($bytes.Length)"
+    if ([int]$result[0] -eq 0) { Send-Value $value.ToArray() $limit }
     $result
 }
 
@@ -197,7 +172,7 @@ function Complete-Step($result, $passing) {
     foreach ($path in $run.TemporaryFiles) { Remove-Path $path }
     if ($run.TemporaryFiles) { $run.TemporaryFiles = @(); Update-Record }
     $code, $line, $early = $result
-    if ([int]$code -eq 0) { $early = '' }
+    if ([int]$code -eq 0) { $early = '' } elseif ($run.Undo) { Undo-Changes }
     Send-Marker "exit $code $line $early"
     $passing -contains [int]$code -and -not $early
 }
@@ -218,6 +193,7 @@ function Invoke-Plan($steps) {
         } else { Send-Marker damaged }
     } catch {
         $cause = $_.Exception.GetBaseException().Message
+        if ($cause -ne 'Stopped.' -and $run.Undo) { Undo-Changes }
         if ($cause -ne 'Stopped.') { Send-Marker "fail $($cause -replace '[\r\n]+', ' ')" }
     } finally {
         foreach ($file in $run.Data, $run.Record) { if ($file) { $file.Dispose() } }

@@ -25,9 +25,7 @@ function Update-Record {
 
 # Another user could plant a folder whose record names any file.
 function Test-Owner($folder) {
-    $owner = (Get-Acl -LiteralPath $run.Stage).Owner
-    -not ([IO.File]::GetAttributes($folder) -band [IO.FileAttributes]::ReparsePoint) -and
-        (Get-Acl -LiteralPath $folder).Owner -eq $owner
+    -not (Test-Link $folder) -and (Get-Acl -LiteralPath $folder).Owner -eq (Get-Acl -LiteralPath $run.Stage).Owner
 }
 
 # Cleans up after the runs that have lost their shells.
@@ -57,7 +55,7 @@ function Receive-Data {
         $run.Data.Write($bytes, 0, $bytes.Length)
     }
     $null = $hash.TransformFinalBlock($buffer, 0, 0)
-    $line -eq '.' + [BitConverter]::ToString($hash.Hash).Replace('-', '')
+    $line -eq '.' + (Format-Bytes $hash.Hash)
 }
 
 function Save-Data($path, [long]$offset, [long]$size) {

@@ -5,6 +5,7 @@
 //! write calls to the functions of their runner under `templates/`, and [`inline`] adds checks to
 //! the user's own shell text.
 
+mod batches;
 pub mod inline;
 pub mod launcher;
 pub mod posix;
@@ -15,10 +16,12 @@ mod tests;
 use std::time::Duration;
 
 use launcher::Launcher;
+use sha2::{Digest, Sha256};
 
+use super::placing::Findings;
 use super::wire::Payload;
 use crate::base::{Platform, random_name};
-use crate::plan::{Plan, Script, Step};
+use crate::plan::{Plan, Script, Step, Task};
 
 pub fn compile(input: &CompileInput, platform: Platform) -> Program {
     match platform {
@@ -39,6 +42,10 @@ pub struct CompileInput {
     pub steps: Vec<Step>,
     /// The place of the first of them in the plan, from which the host numbers them.
     pub first_index: usize,
+    /// What is known of each step's files. It may be shorter than `steps`.
+    pub findings: Vec<Findings>,
+    /// The folders whose real places a purge must know, so that it spares the plan's other destinations.
+    pub anchors: Vec<String>,
     /// The scripts that the host's shell reads before the first step.
     pub syntax_checks: Vec<SyntaxCheck>,
     /// Whether the command is run by a login shell, whose start-up files may take over its stdin.
@@ -73,6 +80,8 @@ impl CompileInput {
         Self {
             steps: Vec::new(),
             first_index: 0,
+            findings: Vec::new(),
+            anchors: Vec::new(),
             syntax_checks: Vec::new(),
             has_login_shell: true,
             elevation: Elevation::None,
@@ -94,6 +103,19 @@ impl CompileInput {
 
     fn numbered_steps(&self) -> impl Iterator<Item = (usize, &Step)> {
         (self.first_index..).zip(&self.steps)
+    }
+
+    fn findings_at(&self, index: usize) -> Findings {
+        self.findings.get(index - self.first_index).cloned().unwrap_or_default()
+    }
+
+    /// As hard to guess as the nonce, for what a user who must not forge markers can see.
+    pub fn tag(&self) -> String {
+        hex::encode(&Sha256::digest(&self.nonce)[..10])
+    }
+
+    pub fn is_download(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step.task, Task::Fetch(_)))
     }
 
     /// What the command of this session, counted from 0, must print before anything is sent to it.
@@ -118,11 +140,8 @@ impl CompileInput {
 impl SyntaxCheck {
     /// Every `inline` and `unless` of the plan that a Unix shell reads.
     pub fn all_of(plan: &Plan) -> Vec<Self> {
-        let Plan::Steps { steps, .. } = plan else {
-            return Vec::new();
-        };
         let mut checks = Vec::new();
-        for (label, command) in steps.iter().filter_map(|step| Some((&step.label, step.command()?))) {
+        for (label, command) in plan.steps().iter().filter_map(|step| Some((&step.label, step.command()?))) {
             let guard = command.unless.iter().map(|guard| (format!("The unless of \"{label}\""), guard));
             for (name, script) in guard.chain([(format!("\"{label}\""), &command.script)]) {
                 if script.shell_entries().is_some_and(|entries| !inline::changes_shell(&entries.text())) {

@@ -90,7 +90,8 @@ fn a_command_line_does_not_hold_the_nonce() {
 }
 
 #[test]
-fn powershell_gets_a_variable_as_data_since_windows_logs_scripts() {
+fn powershell_gets_variables_and_hashes_as_data_since_windows_logs_scripts() {
     assert!(!powershell_script().contains("$ecret"));
+    assert!(!powershell_script().contains(&Content::from("text".to_owned()).sha256().unwrap()[..8]));
     assert!(bytes(&program(Platform::Windows).payload.parts).contains(SECRET));
 }

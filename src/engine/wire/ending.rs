@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use bytes::Bytes;
+
 use super::StepExit;
 
 /// Steps are counted from the first of the plan.
@@ -15,6 +17,16 @@ pub enum Ending {
     },
     /// A step could not place its files, or could not start its command.
     Failed {
+        step: usize,
+        cause: String,
+    },
+    /// The host must be sent more for this step, which places files. It may have listed some.
+    Asked {
+        step: usize,
+        listing: Option<Bytes>,
+    },
+    /// This step's download could not be saved.
+    Unsaved {
         step: usize,
         cause: String,
     },

@@ -7,6 +7,7 @@ use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::downloads::Downloads;
 use super::follower::Follower;
 use super::messages::{self, Outbox, Progress};
 use super::monitor::DRAIN_GRACE;
@@ -53,6 +54,7 @@ pub struct Execution<'a> {
     pub transcript: &'a mut Transcript,
     pub facts: &'a mut HostFacts,
     pub report: &'a mut Report,
+    pub downloads: Downloads,
 }
 
 /// What the reading side and the sending side share.
@@ -100,7 +102,7 @@ impl Execution<'_> {
         let Outbox { stop_reason, progress, .. } = shared.outbox.borrow().clone();
         let is_output_held = follower.monitor().is_output_held() && stop_reason.is_none();
         follower.set_delivery(shared.upload.delivery(input.follow_timeout));
-        let ending = follower.into_ending(stop_reason);
+        let ending = self.downloads.take_failure().unwrap_or_else(|| follower.into_ending(stop_reason));
         if platform == Platform::Unix && progress == Progress::Following {
             self.say_goodbye(channels, &ending).await;
         }
@@ -114,14 +116,14 @@ impl Execution<'_> {
         ending
     }
 
-    /// Only a success does not wait for the host to remove its spool.
+    /// Only a run that has not failed does not wait for the host to remove its spool.
     async fn say_goodbye(&mut self, channels: Channels, ending: &Ending) {
         let connection = self.connection.clone();
         let farewell = async move {
             let _ = timeout(FAREWELL_DEADLINE, channels.say_goodbye()).await;
             drop(connection);
         };
-        if *ending == Ending::Completed {
+        if matches!(ending, Ending::Completed | Ending::Asked { .. }) {
             self.login.set_farewell(tokio::spawn(farewell));
         } else {
             farewell.await;
@@ -187,16 +189,27 @@ impl Execution<'_> {
                 self.transcript.begin_step(&OutputTarget::Console).await;
                 self.transcript.begin_users_output();
             }
+            Update::StepStarted(_) | Update::StepPassed { .. } if self.downloads.has_failed() => {}
+            Update::Content(bytes) => self.downloads.push(&bytes),
+            Update::Sum(hash) => self.downloads.hosts_hash = hash,
+            Update::Same(step, numbers) => self.report.steps[step].findings.same.extend(numbers),
+            Update::Unsettled => {
+                self.events.notice_once("Some files still count as changed, since an earlier run did not finish with them").await;
+            }
+            Update::Restored => {
+                self.transcript.finish().await;
+                self.events.notice("The old files are back").await;
+            }
+            Update::Unrestored(journal) => self.events.warn(format!(
+                "Not all of the old files could be put back\nThe host keeps them in {journal}, and the next run \
+                 that fails tries again."
+            )),
             Update::StepStarted(index) => self.start_step(index, shared).await,
             Update::CommandStarted => self.transcript.begin_users_output(),
             Update::StepSkipped(index) => self.end_step(index, Verdict::Skipped, None).await,
             Update::StepPassed { step, code, value } => {
-                let policy = shared.input.step(step).map(|step| step.policy()).unwrap_or_default();
-                if let Some(meaning) = policy.meaning(code) {
-                    self.events.warn(meaning);
-                }
                 self.report.steps[step].value = value;
-                self.end_step(step, Verdict::Done, Some(code)).await;
+                self.pass_step(step, code, shared.input).await;
             }
             Update::Release(step) => outbox.send_modify(|outbox| outbox.released = Some(step)),
             Update::PingWanted => outbox.send_modify(|outbox| outbox.pings += 1),
@@ -205,6 +218,26 @@ impl Execution<'_> {
             Update::CleanedUp => self.facts.is_stage_left = false,
             Update::Stop(reason) => outbox.send_modify(|outbox| outbox.stop(reason)),
         }
+        if self.downloads.has_failed() {
+            outbox.send_if_modified(|outbox| !std::mem::replace(&mut outbox.is_stopping, true));
+        }
+    }
+
+    async fn pass_step(&mut self, index: usize, code: i64, input: &CompileInput) {
+        let Some(step) = input.step(index) else { return };
+        if let Some(meaning) = step.policy().meaning(code) {
+            self.events.warn(meaning);
+        }
+        self.transcript.finish().await;
+        match &step.task {
+            Task::Place(parts) => self.events.notice(self.report.steps[index].findings.summary(parts)).await,
+            Task::Fetch(_) => match self.downloads.finish() {
+                Some(summary) => self.events.notice(summary).await,
+                None => return,
+            },
+            Task::Run(_) | Task::AwaitFirstBoot(_) => {}
+        }
+        self.end_step(index, Verdict::Done, Some(code)).await;
     }
 
     async fn start_step(&mut self, index: usize, shared: &Shared<'_>) {
@@ -213,8 +246,13 @@ impl Execution<'_> {
         let includes_upload = index == shared.input.first_index && matches!(step.task, Task::Place(_));
         let started =
             self.report.start_step(index, if includes_upload { shared.started } else { Instant::now() });
+        if let Task::Fetch(download) = &step.task {
+            self.downloads.begin(index, download, &shared.input.tag());
+        }
         self.transcript.finish().await;
-        self.events.emit(started).await;
+        if let Some(started) = started {
+            self.events.emit(started).await;
+        }
         self.transcript
             .begin_step(step.command().map_or(&OutputTarget::Console, |command| &command.output))
             .await;

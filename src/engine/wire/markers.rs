@@ -32,6 +32,18 @@ pub enum Marker {
     Skip,
     /// No further step begins until we say so.
     Held,
+    /// These of the step's files are already right.
+    Same(Vec<usize>),
+    /// The step is to be planned again, from its value and from the files that are right.
+    Ask,
+    /// An earlier run has left changes that were neither kept nor undone.
+    Unsettled,
+    /// The old files are back.
+    Restored,
+    /// Some old files are still in this journal.
+    Unrestored(String),
+    /// The SHA-256 of all that a download has sent.
+    Sum(String),
     /// The next bytes of the step's value.
     Data(Vec<u8>),
     /// The value is complete, and has this many bytes.
@@ -131,6 +143,12 @@ impl Report for Marker {
             "queued" => Marker::Queued,
             "damaged" => Marker::Damaged,
             "preparing" => Marker::Preparing,
+            "same" => Marker::Same(numbers.map(|number| number.parse().ok()).collect::<Option<_>>()?),
+            "ask" => Marker::Ask,
+            "unsettled" => Marker::Unsettled,
+            "restored" => Marker::Restored,
+            "unrestored" => Marker::Unrestored(rest.into()),
+            "sum" => Marker::Sum(rest.into()),
             "held" => Marker::Held,
             "pong" => Marker::Pong,
             "stopping" => Marker::Stopping,

@@ -7,6 +7,7 @@
 
 mod chunks;
 mod clixml;
+mod downloads;
 mod ending;
 mod execution;
 mod follower;
@@ -33,7 +34,7 @@ use std::time::Duration;
 pub use ending::{Ending, Loss};
 pub use execution::{Execution, HostFacts};
 pub use frames::Position;
-pub use markers::StepExit;
+pub use markers::{Piece, Report, Scanner, StepExit};
 pub use payload::{Payload, small_text};
 
 use crate::plan::{self, Entries};

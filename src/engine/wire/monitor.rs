@@ -56,8 +56,20 @@ struct RunningStep {
     began: Instant,
     /// Whether a command of the user's runs, whose silence counts as idle.
     is_in_command: bool,
+    /// Its value is then a list of the host's files.
+    places_files: bool,
     value: Vec<u8>,
     is_value_whole: bool,
+}
+
+impl RunningStep {
+    fn has_room(&self) -> bool {
+        self.value.len() as u64 <= if self.places_files { limits::LISTING_BYTES } else { limits::VALUE_BYTES }
+    }
+
+    fn take_value(&mut self) -> Option<Bytes> {
+        self.is_value_whole.then(|| std::mem::take(&mut self.value).into())
+    }
 }
 
 /// How far the host is with going away.
@@ -302,6 +314,11 @@ impl<'a> Monitor<'a> {
 
     fn receive_text(&mut self, stream: usize, text: Vec<u8>) {
         self.awaits_pong = false;
+        // Outside its step too, text may be a download's, if a marker was lost.
+        if self.input.is_download() && !matches!(self.phase, Phase::Starting | Phase::Staging { .. }) {
+            let is_content = stream == 0 && matches!(self.phase, Phase::InStep(_));
+            return self.updates.extend(is_content.then_some(Update::Content(text)));
+        }
         let mut is_prompt = false;
         if let Phase::Staging { recent_text, .. } = &mut self.phase {
             recent_text.extend(&text);
@@ -355,6 +372,7 @@ impl<'a> Monitor<'a> {
                     index,
                     began: now,
                     is_in_command: self.step(index).command().is_some_and(|command| command.unless.is_some()),
+                    places_files: matches!(self.step(index).task, Task::Place(_)),
                     value: Vec::new(),
                     is_value_whole: false,
                 });
@@ -378,9 +396,17 @@ impl<'a> Monitor<'a> {
                 self.updates.push(Update::StepSkipped(index));
                 self.go_on_to(index + 1);
             }
-            (Marker::Data(bytes), Phase::InStep(step)) if step.value.len() as u64 <= limits::VALUE_BYTES => {
-                step.value.extend(bytes);
+            (Marker::Same(numbers), Phase::InStep(step)) => {
+                self.updates.push(Update::Same(step.index, numbers))
             }
+            (Marker::Ask, Phase::InStep(step)) if step.places_files => {
+                self.phase = Phase::Decided(Ending::Asked { step: step.index, listing: step.take_value() });
+            }
+            (Marker::Unsettled, Phase::InStep(_)) => self.updates.push(Update::Unsettled),
+            (Marker::Restored, Phase::InStep(_)) => self.updates.push(Update::Restored),
+            (Marker::Unrestored(journal), Phase::InStep(_)) => self.updates.push(Update::Unrestored(journal)),
+            (Marker::Sum(hash), Phase::InStep(_)) => self.updates.push(Update::Sum(hash)),
+            (Marker::Data(bytes), Phase::InStep(step)) if step.has_room() => step.value.extend(bytes),
             (Marker::Value(size), Phase::InStep(step)) => step.is_value_whole = step.value.len() == size,
             (Marker::Exit(exit, index), Phase::InStep(step))
                 if index.is_none_or(|index| index == step.index) =>
@@ -411,10 +437,8 @@ impl<'a> Monitor<'a> {
     }
 
     fn receive_exit(&mut self, exit: StepExit) {
-        let Phase::InStep(RunningStep { index, value, is_value_whole, .. }) = &mut self.phase else {
-            return;
-        };
-        let (index, value) = (*index, is_value_whole.then(|| Bytes::from(std::mem::take(value))));
+        let Phase::InStep(running) = &mut self.phase else { return };
+        let (index, value) = (running.index, running.take_value());
         let step = self.step(index);
         let has_passed = !exit.is_early && step.policy().passing_codes().contains(&exit.code);
         if !has_passed && step.only_waits() {

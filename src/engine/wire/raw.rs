@@ -16,7 +16,9 @@ const DRAIN_GRACE: Duration = Duration::from_secs(1);
 
 impl Execution<'_> {
     pub async fn run_raw(mut self, Entries(entries): &Entries, policy: &ExitPolicy) -> Ending {
-        self.events.emit(self.report.start_step(0, Instant::now())).await;
+        if let Some(started) = self.report.start_step(0, Instant::now()) {
+            self.events.emit(started).await;
+        }
         self.transcript.begin_step(&OutputTarget::Console).await;
         self.transcript.begin_users_output();
         let (mut line, mut last_code) = (1, 0);

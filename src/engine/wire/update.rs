@@ -38,6 +38,15 @@ pub enum Update {
     StepStarted(usize),
     /// The step's command is about to start. What came before was printed by our own.
     CommandStarted,
+    /// These files of this step are already right.
+    Same(usize, Vec<usize>),
+    Unsettled,
+    Restored,
+    Unrestored(String),
+    /// The next bytes of a download, which nobody may see.
+    Content(Vec<u8>),
+    /// The host's hash of that content.
+    Sum(String),
     StepSkipped(usize),
     StepPassed {
         step: usize,

@@ -7,59 +7,59 @@ use anyhow::{Context, Result, anyhow, ensure};
 use walkdir::WalkDir;
 
 use super::arguments::FileBlock;
-use super::destination::Destination;
 use crate::base::Platform;
 use crate::base::limits;
 use crate::base::local;
 use crate::base::os;
+use crate::flavour::destination::Destination;
 use crate::flavour::scripts::LineEndings;
-use crate::flavour::template::Renderer;
-use crate::plan::{Access, Content, File, Folder, Tree};
+use crate::flavour::template::{Rendered, Renderer};
+use crate::plan::{Access, Content, Exclusions, File, Folder, Part, Tree};
 use crate::schema::{Diagnostics, Verbatim};
 
-pub const NO_OWNER_ON_WINDOWS: &str = "is not available on Windows; call icacls in a command";
 /// Larger secret files are archives or databases, whose lines nobody prints.
 const LARGEST_MASKED_FILE: u64 = 1 << 20;
 
 impl FileBlock {
     /// The block with `/` between the parts of its destination.
-    pub fn for_platform(&self, platform: Platform, diagnostics: &mut Diagnostics) -> Cow<'_, Self> {
+    pub fn for_platform(&self, platform: Platform) -> Cow<'_, Self> {
         if platform == Platform::Unix {
             return Cow::Borrowed(self);
-        }
-        if self.owner.is_some() {
-            diagnostics.error("owner", NO_OWNER_ON_WINDOWS);
         }
         // Whatever its mode says, a secret there is for administrators only.
         let mode = self.mode.filter(|_| !self.secret);
         Cow::Owned(Self { destination: self.destination.replace('\\', "/"), mode, ..self.clone() })
     }
 
-    pub fn add_to(
+    pub fn read(
         &self,
-        tree: &mut Tree,
         vars: &serde_json::Value,
         renderer: &mut Renderer,
         endings: LineEndings,
         diagnostics: &mut Diagnostics,
-    ) {
-        let first_new = tree.files.len();
-        if let Some(source) = &self.source {
-            diagnostics.check("source", self.add_source(source, tree));
+    ) -> Part {
+        let part = if let Some(source) = &self.source {
+            diagnostics.check("source", self.read_source(source))
         } else if let Some(path) = &self.template {
             let rendered = local::read_text(path)
                 .and_then(|source| renderer.render(&endings.apply(&source), vars).context(path.clone()));
-            if let Some(text) = diagnostics.check("template", rendered) {
-                diagnostics.check("destination", self.add_text(text, tree));
-            }
-        } else if let Some(Verbatim(text)) = &self.content {
-            diagnostics.check("destination", self.add_text(text.clone(), tree));
-        }
+            let rendered = diagnostics.check("template", rendered);
+            rendered.and_then(|Rendered { text, has_secret }| {
+                diagnostics.check("destination", self.text_file(text, has_secret))
+            })
+        } else {
+            let content = self.content.as_ref();
+            content.and_then(|Verbatim(text)| {
+                diagnostics.check("destination", self.text_file(text.clone(), false))
+            })
+        };
+        let part = part.unwrap_or_default();
         if self.secret {
-            for file in &tree.files[first_new..] {
+            for file in &part.tree.files {
                 conceal(&file.content, diagnostics);
             }
         }
+        part
     }
 
     fn access(&self, executable: bool) -> Access {
@@ -79,27 +79,53 @@ impl FileBlock {
         Folder { path: String::new(), owner: self.owner(), mode, is_private: false }
     }
 
-    fn add_text(&self, text: String, tree: &mut Tree) -> Result<()> {
+    fn text_file(&self, text: String, has_secret: bool) -> Result<Part> {
         let Destination { path, is_folder } = Destination::new(&self.destination);
         ensure!(!is_folder, "must name a file, not a folder");
-        tree.files.push(File { path: path.into(), content: text.into(), access: self.access(false) });
-        Ok(())
+        let mut access = self.access(false);
+        access.mode = access.mode.or(has_secret.then_some(0o600));
+        let files = vec![File { path: path.into(), content: text.into(), access }];
+        Ok(Part { tree: Tree { folders: Vec::new(), files }, ..Part::default() })
     }
 
-    fn add_source(&self, source: &str, tree: &mut Tree) -> Result<()> {
+    fn read_source(&self, source: &str) -> Result<Part> {
         let root = local::expand(source);
         let Destination { path: destination, is_folder } = Destination::new(&self.destination);
-        let keeps_name = if local::inspect(&root)?.is_dir() {
-            !source.trim_end_matches('.').ends_with(std::path::is_separator)
-        } else {
-            is_folder
-        };
+        let is_tree = local::inspect(&root)?.is_dir();
+        ensure!(is_tree || !self.purge && self.exclude.is_empty(), "must be a folder for exclude or purge");
+        let keeps_name = if is_tree { !means_contents(source) } else { is_folder };
         let destination = match root.file_name().filter(|_| keeps_name) {
             Some(name) => format!("{destination}/{}", name.to_string_lossy()),
             None => destination.to_owned(),
         };
-        add_local(&root, &destination, &self.folder(), |executable| self.access(executable), |_| true, tree)
+
+        let exclusions = Exclusions(self.exclude.clone());
+        let excluded = exclusions.matcher(false)?;
+        let is_wanted = |path: &Path| {
+            let inside = path.strip_prefix(&root).unwrap_or(path);
+            excluded.is_empty() || path == root || !excluded.matched(inside, path.is_dir()).is_ignore()
+        };
+        let mut tree = Tree::default();
+        add_local(
+            &root,
+            &destination,
+            &self.folder(),
+            |executable| self.access(executable),
+            is_wanted,
+            &mut tree,
+        )?;
+        ensure!(
+            !self.purge || !tree.files.is_empty(),
+            "has no file to upload, so purge would empty the destination"
+        );
+        let root = tree.folders.first().map(|folder| folder.path.clone());
+        Ok(Part { tree, root, purge: self.purge.then_some(exclusions), ..Part::default() })
     }
+}
+
+/// Whether a folder's path, as it is written, stands for what is in it.
+pub fn means_contents(source: &str) -> bool {
+    source.trim_end_matches('.').ends_with(std::path::is_separator)
 }
 
 /// Adds a local file, or a folder with all that is `wanted` in it. Links are followed. Each folder
@@ -116,7 +142,11 @@ pub fn add_local(
     for (count, entry) in entries.filter_entry(|entry| wanted(entry.path())).enumerate() {
         let limit = limits::SOURCE_ENTRIES;
         ensure!(count < limit, "{} holds more than the limit of {limit} files", root.display());
-        let entry = entry.map_err(explain)?;
+        let entry = match entry {
+            // A link that leads nowhere is an error before the filter sees it.
+            Err(error) if error.path().is_some_and(|path| !wanted(path)) => continue,
+            entry => entry.map_err(explain)?,
+        };
         let mut path = destination.to_owned();
         for part in entry.path().strip_prefix(root)? {
             let part = part.to_str().with_context(|| format!("the name {:?} is not UTF-8", entry.path()))?;

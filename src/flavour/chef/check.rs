@@ -19,6 +19,9 @@ const IDENTITY: [&str; 6] =
 pub fn check(arguments: &ChefClient, diagnostics: &mut Diagnostics) {
     arguments.options.check(diagnostics);
     check_identity(arguments, diagnostics);
+    if arguments.action == Goal::Deregister && !arguments.options.download.is_empty() {
+        diagnostics.error("download", "needs the host, which deregistering does not connect to");
+    }
     if arguments.action != Goal::Bootstrap || !diagnostics.are_known(&["action"]) {
         return;
     }

@@ -39,6 +39,10 @@ impl Flavour for ChefClient {
         self.action != Goal::Deregister
     }
 
+    fn uses_sudo(&self) -> bool {
+        !self.prevent_sudo
+    }
+
     fn platform(&self) -> Option<Platform> {
         self.os_type.map(|system| match system {
             OsType::Linux => Platform::Unix,

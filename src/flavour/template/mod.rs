@@ -4,6 +4,7 @@
 //! long template in [`pieces`], and refuses the [`traps`] of the language.
 
 mod pieces;
+mod secrets;
 mod traps;
 
 use std::io;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use crate::base::limits;
 use crate::base::quote;
 use pieces::Piece;
+use secrets::SecretEnv;
 
 const PIECE_BYTES: usize = 1024;
 
@@ -30,27 +32,40 @@ const COMPILED_PIECES: usize = 2048;
 #[derive(Default)]
 pub struct Renderer {
     rendered_bytes: u64,
+    secrets: Arc<[(String, String)]>,
+}
+
+pub struct Rendered {
+    pub text: String,
+    /// Whether it has read a variable with `secret_env`.
+    pub has_secret: bool,
 }
 
 impl Renderer {
+    /// `secrets` are the names and values that `secret_env` may read.
+    pub fn new(secrets: &[(String, String)]) -> Self {
+        Self { rendered_bytes: 0, secrets: secrets.into() }
+    }
+
     /// An error names the line and the cause, and quotes no line of the template.
-    pub fn render(&mut self, source: &str, variables: &Value) -> Result<String> {
+    pub fn render(&mut self, source: &str, variables: &Value) -> Result<Rendered> {
         traps::check_backslashes(source)?;
         let mut output = Bounded { bytes: Vec::new(), total: &mut self.rendered_bytes };
-        let has_seams =
-            render_in_pieces(&traps::prefer_variables(source), variables, PIECE_BYTES, &mut output)?;
-        output.into_text(has_seams)
+        let (source, secrets) = (traps::prefer_variables(source), SecretEnv::new(self.secrets.clone()));
+        let has_seams = render_in_pieces(&source, variables, &secrets, PIECE_BYTES, &mut output)?;
+        Ok(Rendered { text: output.into_text(has_seams)?, has_secret: secrets.was_read() })
     }
 }
 
 pub fn render(source: &str, variables: &Value) -> Result<String> {
-    Renderer::default().render(source, variables)
+    Ok(Renderer::default().render(source, variables)?.text)
 }
 
 /// Returns whether the template was cut.
 fn render_in_pieces(
     source: &str,
     variables: &Value,
+    secrets: &SecretEnv,
     piece_bytes: usize,
     output: &mut Bounded<'_>,
 ) -> Result<bool> {
@@ -63,6 +78,7 @@ fn render_in_pieces(
     let powershell = |value: &Value| Ok(quote::powershell(value.as_str().unwrap_or(&value.to_string())));
     registry.register_helper("powershell", Box::new(Quote(powershell)));
     registry.register_helper("shell", Box::new(Quote(shell_words)));
+    registry.register_helper("secret_env", Box::new(secrets.clone()));
 
     registry.register_helper(pieces::HELPER, Box::new(RenderPiece(pieces.clone())));
 
@@ -287,7 +303,7 @@ mod tests {
             let source = block(&mut random, &lines, 0);
             let [whole, cut] = [usize::MAX, random.usize(10..300)].map(|size| {
                 let mut output = Bounded { bytes: Vec::new(), total: &mut 0 };
-                let has_seams = render_in_pieces(&source, &vars, size, &mut output);
+                let has_seams = render_in_pieces(&source, &vars, &SecretEnv::default(), size, &mut output);
                 has_seams.and_then(|has_seams| output.into_text(has_seams)).map_err(|error| error.to_string())
             });
             assert_eq!(whole, cut, "{source}");

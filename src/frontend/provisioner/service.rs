@@ -154,7 +154,7 @@ async fn run(
     };
     let warnings: Vec<String> =
         planned.warnings.iter().map(|problem| messages::warning(flavour.name, problem)).collect();
-    let mut outcome = provision::apply(planned, error_folder(), events, cancel).await;
+    let mut outcome = provision::apply(planned, own_folder(), events, cancel).await;
     outcome.warnings.splice(..0, warnings);
     for step in &outcome.steps {
         tracing::debug!(
@@ -188,9 +188,9 @@ fn last_replies(provisioner: &str, outcome: Outcome, takes_warnings: bool) -> [w
 }
 
 /// Under Terraform's data folder, which people keep out of version control.
-fn error_folder() -> PathBuf {
+fn own_folder() -> PathBuf {
     let data_folder = std::env::var_os("TF_DATA_DIR").filter(|folder| !folder.is_empty());
-    PathBuf::from(data_folder.unwrap_or(".terraform".into())).join("tfboot").join("errors")
+    PathBuf::from(data_folder.unwrap_or(".terraform".into())).join("tfboot")
 }
 
 async fn next_message(received: &mut mpsc::Receiver<Event>) -> Option<String> {

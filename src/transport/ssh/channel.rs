@@ -9,7 +9,7 @@ use russh::{Channel, ChannelMsg, ChannelReadHalf, ChannelWriteHalf, Pty};
 use tokio::sync::mpsc;
 
 use super::client::{Client, Shared};
-use crate::transport::{Exit, Output, Process};
+use crate::transport::{Exit, Output, Process, SessionRefused};
 
 /// A session can stall in PAM while the server still answers keepalives.
 const OPEN_DEADLINE: Duration = Duration::from_secs(60);
@@ -43,7 +43,7 @@ pub async fn start(client: &Client, command: &str, terminal: bool) -> Result<Pro
 async fn open(client: &Client, terminal: bool) -> Result<Channel<Msg>> {
     let mut channel = match client.handle.channel_open_session().await {
         Ok(channel) => channel,
-        Err(russh::Error::ChannelOpenFailure(_)) => bail!("the host refused a session"),
+        Err(russh::Error::ChannelOpenFailure(_)) => bail!(SessionRefused),
         Err(_) => bail!(client.shared.why_ended().await),
     };
     if terminal {

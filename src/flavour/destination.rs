@@ -1,9 +1,11 @@
-//! Reads the `destination` of a `file` block, which is a path and not a word of any shell.
+//! Reads a place on the host, such as the `destination` of a `file` block, which is a path and not a word of any shell.
 
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail, ensure};
 use regex::Regex;
+
+use crate::base::Platform;
 
 pub struct Destination<'a> {
     /// Without a trailing slash. A relative path starts at the login folder.
@@ -32,6 +34,16 @@ impl<'a> Destination<'a> {
             );
         }
         Ok(())
+    }
+}
+
+/// A path on the host with `/` between its parts, and with no `~`.
+pub fn host_path(text: &str, platform: Platform) -> String {
+    let text = if platform == Platform::Windows { text.replace('\\', "/") } else { text.into() };
+    match Destination::new(&text).path {
+        "" => "/".into(),
+        drive if platform == Platform::Windows && drive.ends_with(':') => format!("{drive}/"),
+        path => path.into(),
     }
 }
 

@@ -1,31 +1,34 @@
 //! Compiles steps into one `sh` script, with the files' content in it or behind it.
 
-use std::collections::BTreeMap;
+mod files;
 
 use super::launcher::{Launcher, SHARED};
 use super::{CompileInput, Elevation, Program, SUDO_PROMPT, Terminal, compact, flag, inline};
 use crate::base::limits;
 use crate::base::quote::{shell, shell_variables, shell_words};
 use crate::engine::wire::{Payload, small_text};
-use crate::plan::{
-    Access, Body, Command, Content, Entries, Environment, File, OutputTarget, Script, Task, Tree,
-};
+use crate::plan::{Body, Command, Content, Entries, Environment, OutputTarget, Script, Step, Task};
 
 /// The file that the runner's `check_syntax` reads, which a shell's complaint names.
 pub const SYNTAX_CHECK: &str = "syntax-check";
 
-const KEEPER: &str = include_str!("../../../templates/posix/keeper.sh");
-const START: &str = include_str!("../../../templates/posix/start.sh");
-const RUNNER: &str = include_str!("../../../templates/posix/runner.sh");
-const FILES: &str = include_str!("../../../templates/posix/files.sh");
-const FIRST_BOOT: &str = include_str!("../../../templates/posix/first-boot.sh");
+const KEEPER: &str = include_str!("../../../../templates/posix/keeper.sh");
+const START: &str = include_str!("../../../../templates/posix/start.sh");
+const RUNNER: &str = include_str!("../../../../templates/posix/runner.sh");
+const FILES: &str = include_str!("../../../../templates/posix/files.sh");
+const INSPECT: &str = include_str!("../../../../templates/posix/inspect.sh");
+const BATCHES: &str = include_str!("../../../../templates/posix/batches.sh");
+const JOURNAL: &str = include_str!("../../../../templates/posix/journal.sh");
+const PURGE: &str = include_str!("../../../../templates/posix/purge.sh");
+const USERS: &str = include_str!("../../../../templates/posix/users.sh");
+const DOWNLOAD: &str = include_str!("../../../../templates/posix/download.sh");
+const RECORDS: &str = include_str!("../../../../templates/posix/records.sh");
+const FIRST_BOOT: &str = include_str!("../../../../templates/posix/first-boot.sh");
 
 /// Text up to this size is written by the shell itself, which saves a process per file.
 const LARGEST_EMBEDDED: u64 = 64 * 1024;
 /// The script is built in memory, so only this much is embedded in all.
 const EMBEDDING_BUDGET: u64 = 8 << 20;
-/// Keeps a command line far below any system's limit.
-const NAMES_PER_COMMAND: usize = 200;
 
 pub fn compile(input: &CompileInput) -> Program {
     // Without its first line, fapolicyd takes it for the Python or Ruby that it carries, and denies it.
@@ -36,26 +39,40 @@ pub fn compile(input: &CompileInput) -> Program {
 
 fn payload(input: &CompileInput, keeper: &str) -> (Payload, Vec<String>) {
     let mut steps =
-        Writer { note: format!("note-{}", input.nonce), budget: EMBEDDING_BUDGET, ..Writer::default() };
+        Writer { note: format!("note-{}", input.tag()), budget: EMBEDDING_BUDGET, ..Writer::default() };
     steps.line(format!("hold_at_start {}", input.first_index));
     for (number, check) in input.syntax_checks.iter().enumerate() {
         steps.check_syntax(number, &check.script);
     }
     for (index, step) in input.numbered_steps() {
+        let journals = step.transaction.as_ref().map(|transaction| &transaction.journals);
+        if let Some(journals) = journals {
+            steps.line(format!("undo={}", shell(&shell_words(journals.iter().rev()))));
+        }
         match &step.task {
-            Task::Place(tree) => {
+            Task::Place(parts) => steps.place(index, parts, &input.findings_at(index), &input.anchors),
+            Task::Fetch(download) => {
                 steps.line(format!("begin {index}"));
-                steps.place(tree);
-                steps.line("finish 0 0");
+                steps.store("\"$stage\"/records", &compact(RECORDS).into());
+                steps.line(format!(
+                    "TFBOOT_TAG=$tag\nsend_download {}\nfinish 0 0",
+                    operand(&download.source)
+                ));
             }
             Task::Run(command) if step.only_waits() => steps.wait(index, command),
-            Task::Run(command) => steps.command(index, command),
+            Task::Run(command) => steps.command(index, command, journals.map_or(&[], Vec::as_slice)),
             Task::AwaitFirstBoot(limit) => {
                 let limit = limit.saturating_sub(input.waited_at(index)).as_secs();
                 let script = Script::posix(format!("limit={limit}\n{}", compact(FIRST_BOOT)));
                 let wait = Command { script, policy: step.policy(), ..Command::default() };
                 let is_over = r#"! command -v cloud-init >/dev/null || grep -qs '"errors": *\[\]' /run/cloud-init/result.json"#;
                 steps.unless(is_over, |steps| steps.wait(index, &wait));
+            }
+        }
+        if let Some(transaction) = &step.transaction {
+            steps.line("undo=");
+            if transaction.is_last {
+                steps.line(format!("keep_changes {}", shell_words(&transaction.journals)));
             }
         }
     }
@@ -68,9 +85,14 @@ fn payload(input: &CompileInput, keeper: &str) -> (Payload, Vec<String>) {
         }
     };
     let pty = flag(input.terminal == Terminal::ForCommands);
-    let variables = shell_variables(&[("nonce", &input.nonce), ("id", &input.id), ("pty", pty)]);
-    let head =
-        format!("{keeper}{variables}elevate() {{ {elevate}; }}\n{}{}", compact(RUNNER), compact(FILES));
+    let variables = shell_variables(&[
+        ("nonce", &input.nonce),
+        ("id", &input.id),
+        ("tag", &input.tag()),
+        ("pty", pty),
+        ("is_download", flag(input.is_download())),
+    ]);
+    let head = format!("{keeper}{variables}elevate() {{ {elevate}; }}\n{}", functions(input));
     let body = steps.define_environments() + &steps.script + "exit 0\n";
     // The blobs lie behind the script, whose size includes this line: hence the fixed width.
     let seek = |size: usize| format!("take {size:20} >/dev/null || exit 1\n");
@@ -79,14 +101,29 @@ fn payload(input: &CompileInput, keeper: &str) -> (Payload, Vec<String>) {
     (Payload::raw([vec![(head + &seek).into(), body.into()], steps.blobs].concat()), steps.notices)
 }
 
+/// The runner, with the functions that these steps need. A shell takes time to read the others.
+fn functions(input: &CompileInput) -> String {
+    let any = |test: fn(&Step) -> bool| input.steps.iter().any(test);
+    let has_files = any(|step| {
+        !step.parts().is_empty() || step.command().is_some_and(|it| !it.temporary_files.is_empty())
+    });
+    let changes_user = any(|step| step.command().is_some_and(|command| command.run_as.is_some()));
+    let scripts = [
+        (RUNNER, true),
+        (INSPECT, has_files || changes_user || input.is_download()),
+        (FILES, has_files),
+        (BATCHES, has_files),
+        (JOURNAL, any(|step| step.transaction.is_some())),
+        (PURGE, any(|step| step.parts().iter().any(|part| part.purge.is_some()))),
+        (USERS, changes_user),
+        (DOWNLOAD, input.is_download()),
+    ];
+    scripts.into_iter().filter(|(_, is_needed)| *is_needed).map(|(script, _)| compact(script)).collect()
+}
+
 /// A path that no program takes for an option, and that `cd` does not search for.
 fn operand(path: &str) -> String {
     if path.starts_with('/') { shell(path) } else { shell(&format!("./{path}")) }
-}
-
-/// A mode as one word, which is empty if there is none.
-fn octal(mode: Option<u32>) -> String {
-    mode.map_or("''".into(), |mode| format!("{mode:04o}"))
 }
 
 fn passing_codes(command: &Command) -> String {
@@ -102,6 +139,16 @@ fn needed_program(interpreter: &[String]) -> &str {
             program
         }
         words => &words[0],
+    }
+}
+
+/// The line that runs one of a command's scripts, which is stored under `name`.
+fn launch(command: &Command, script: &Script, name: &str, output: &str) -> String {
+    let program = shell(needed_program(&script.interpreter));
+    let interpreter = shell_words(&script.interpreter) + if script.entries().is_some() { " -e" } else { "" };
+    match &command.run_as {
+        Some(user) => format!("launch_as {} {output} {program} {} {name}", shell(user), shell(&interpreter)),
+        None => format!("launch {output} {program} {interpreter} \"$stage\"/{name}"),
     }
 }
 
@@ -125,83 +172,69 @@ impl Writer {
 
     /// Writes `content` to `path`, which is quoted already.
     fn store(&mut self, path: &str, content: &Content) {
+        self.store_with("", path, content);
+    }
+
+    /// Calls the function `text` or `blob`, with `prefix` before its name.
+    fn store_with(&mut self, prefix: &str, arguments: &str, content: &Content) {
         match small_text(content, LARGEST_EMBEDDED.min(self.budget)) {
             Some(text) => {
                 self.budget -= text.len() as u64;
-                self.line(format!("text {path} {}", shell(&text)));
+                self.line(format!("{prefix}text {arguments} {}", shell(&text)));
             }
             None => {
-                self.line(format!("blob {path} {}", content.size()));
+                self.line(format!("{prefix}blob {arguments} {}", content.size()));
                 self.blobs.push(content.clone());
             }
         }
     }
 
-    fn place(&mut self, tree: &Tree) {
-        for same_access in tree.folders.chunk_by(|a, b| a.owner == b.owner && a.mode == b.mode) {
-            for folders in same_access.chunks(NAMES_PER_COMMAND) {
-                let paths: Vec<String> = folders.iter().map(|folder| operand(&folder.path)).collect();
-                let owner = shell(folders[0].owner.as_deref().unwrap_or_default());
-                self.line(format!("folders {owner} {} {}", octal(folders[0].mode), paths.join(" ")));
-            }
-        }
-        self.place_files(&tree.files);
-    }
-
-    /// Files that share a folder and an access share their `chown`, `chmod` and `mv`.
-    fn place_files(&mut self, files: &[File]) {
-        let mut batches: BTreeMap<(&str, &Access), Vec<&File>> = BTreeMap::new();
-        for file in File::last_of_each_path(files) {
-            batches.entry((file.location().0, &file.access)).or_default().push(file);
-        }
-        for ((folder, access), files) in batches {
-            let settings =
-                format!("{} {}", octal(access.mode), shell(access.owner.as_deref().unwrap_or_default()));
-            for batch in files.chunks(NAMES_PER_COMMAND) {
-                let names: Vec<String> = batch.iter().map(|file| operand(file.location().1)).collect();
-                self.line(format!("open_batch {} {settings} {}", operand(folder), names.join(" ")));
-                for (name, file) in names.iter().zip(batch) {
-                    self.store(&format!("\"$pending\"/{name}"), &file.content);
-                }
-                self.line(format!("close_batch {} {}", shell(flag(access.executable)), names.join(" ")));
-            }
-        }
-    }
-
-    fn begin_command(&mut self, index: usize, command: &Command) {
-        self.line(format!("begin {index}"));
+    fn set_surroundings(&mut self, command: &Command) {
         let known = self.environments.iter().position(|known| *known == command.environment);
         let number = known.unwrap_or_else(|| {
             self.environments.push(command.environment.clone());
             self.environments.len() - 1
         });
-        self.line(format!("variables=variables_{number}"));
+        let directory = command.working_directory.as_deref().map_or("''".into(), operand);
+        self.line(format!("variables=variables_{number} directory={directory}"));
     }
 
     /// A step that only waits, and so may be run again after a reboot.
     fn wait(&mut self, index: usize, command: &Command) {
-        self.begin_command(index, command);
-        let launch = self.script(&format!("step-{index}"), &command.script, false);
+        self.line(format!("begin {index}"));
+        self.set_surroundings(command);
+        let name = format!("step-{index}");
+        self.store_script(&name, &command.script, false);
+        let [first, again] =
+            ["shown", "hidden"].map(|output| launch(command, &command.script, &name, output));
         self.line("begin_wait\nsay launch");
         self.line(if command.repeat_for.is_some() {
-            // Only the first try is shown.
-            let repeat = format!("stop_timer; hold; until {launch} >/dev/null 2>&1; do sleep 1; done");
-            format!("hold_soon\nif {launch}; then stop_timer; else {repeat}; fi\nfinish 0 0")
+            let repeat = format!("stop_timer; hold; until {again}; do sleep 1; done");
+            format!("hold_soon\nif {first}; then stop_timer; else {repeat}; fi\nfinish 0 0")
         } else {
-            format!("hold\n{launch}\nfinish $? {}", passing_codes(command))
+            format!("hold\n{first}\nfinish $? {}", passing_codes(command))
         });
         self.line(format!("end_wait {}", index + 1));
     }
 
-    fn command(&mut self, index: usize, command: &Command) {
-        self.begin_command(index, command);
-        let Some(guard) = &command.unless else {
+    /// `journals` are those of the step's transaction.
+    fn command(&mut self, index: usize, command: &Command, journals: &[String]) {
+        self.line(format!("begin {index}"));
+        self.set_surroundings(command);
+        let is_needless = if let Some(trigger) = &command.trigger {
+            format!("! has_changes {}", shell_words(&trigger.journals))
+        } else if let Some(guard) = &command.unless {
+            let name = format!("guard-{index}");
+            self.store_script(&name, guard, false);
+            launch(command, guard, &name, "hidden")
+        } else {
             return self.unguarded(index, command);
         };
-        let launch = self.script(&format!("guard-{index}"), guard, false);
-        let skips = format!("{launch} >/dev/null 2>&1 && {{ say skip || :; }}");
-        self.unless(&skips, |steps| {
+        self.unless(&format!("{is_needless} && {{ say skip || :; }}"), |steps| {
             steps.line("say preparing");
+            if command.trigger.as_ref().is_some_and(|trigger| trigger.is_reload) {
+                steps.line(format!("mark_reloaded {}", shell_words(journals)));
+            }
             steps.unguarded(index, command);
         });
     }
@@ -244,20 +277,22 @@ impl Writer {
         if !command.temporary_files.is_empty() {
             let paths: Vec<String> = command.temporary_files.iter().map(|file| operand(&file.path)).collect();
             self.line(format!("temporary_files={}", shell(&paths.join(" "))));
-            self.place_files(&command.temporary_files);
+            self.place_temporary(&command.temporary_files);
         }
-        let launch = self.script(&format!("step-{index}"), &command.script, true);
-        let passing = passing_codes(command);
+        let name = format!("step-{index}");
+        self.store_script(&name, &command.script, true);
         self.line("say launch");
-        self.line(if command.output == OutputTarget::Captured {
-            format!("{launch} >\"$stage/value\"\nsend_value $? {}\nfinish $? {passing}", limits::VALUE_BYTES)
+        if command.output == OutputTarget::Captured {
+            self.line(launch(command, &command.script, &name, "value"));
+            self.line(format!("send_value $? {}", limits::VALUE_BYTES));
         } else {
-            format!("{launch}\nfinish $? {passing}")
-        });
+            self.line(launch(command, &command.script, &name, "shown"));
+        }
+        self.line(format!("finish $? {}", passing_codes(command)));
     }
 
-    /// Stores a script, and returns the command that runs it. A test gets no checks.
-    fn script(&mut self, name: &str, script: &Script, is_checked: bool) -> String {
+    /// A test gets no checks.
+    fn store_script(&mut self, name: &str, script: &Script, is_checked: bool) {
         let path = format!("\"$stage\"/{name}");
         let content = match &script.body {
             Body::Inline(entries) if is_checked => self.checked_inline(entries).into(),
@@ -266,10 +301,6 @@ impl Writer {
         self.store(&path, &content);
         // A script may run itself again, as in `exec sudo "$0"`.
         self.line(format!("chmod u+x {path}"));
-        let options = if script.entries().is_some() { " -e" } else { "" };
-        let (program, interpreter) =
-            (shell(needed_program(&script.interpreter)), shell_words(&script.interpreter));
-        format!("launch {program} {interpreter}{options} {path}")
     }
 
     fn checked_inline(&mut self, entries: &Entries) -> String {

@@ -1,6 +1,7 @@
 //! Compiles steps into one PowerShell script, with the files' content behind it.
 
-use std::collections::BTreeMap;
+mod files;
+
 use std::time::Duration;
 
 use base64::prelude::*;
@@ -10,15 +11,19 @@ use crate::base::limits;
 use crate::base::local::BYTE_ORDER_MARK;
 use crate::base::quote::{powershell, powershell_list, powershell_variables};
 use crate::engine::wire::Payload;
-use crate::plan::{Command, Content, Environment, File, OutputTarget, Script, Task};
+use crate::plan::{Command, Content, Environment, OutputTarget, Script, Step, Task};
 
-const LAUNCHER: &str = include_str!("../../../templates/powershell/launcher.ps1");
-const RUNNER: &str = include_str!("../../../templates/powershell/runner.ps1");
-const STREAM: &str = include_str!("../../../templates/powershell/stream.ps1");
-const STAGE: &str = include_str!("../../../templates/powershell/stage.ps1");
-const SURVEY: &str = include_str!("../../../templates/powershell/survey.ps1");
-const CHECKS: &str = include_str!("../../../templates/powershell/checks.ps1");
-const STEP: &str = include_str!("../../../templates/powershell/step.ps1");
+const LAUNCHER: &str = include_str!("../../../../templates/powershell/launcher.ps1");
+const RUNNER: &str = include_str!("../../../../templates/powershell/runner.ps1");
+const STREAM: &str = include_str!("../../../../templates/powershell/stream.ps1");
+const STAGE: &str = include_str!("../../../../templates/powershell/stage.ps1");
+const FILES: &str = include_str!("../../../../templates/powershell/files.ps1");
+const JOURNAL: &str = include_str!("../../../../templates/powershell/journal.ps1");
+const PURGE: &str = include_str!("../../../../templates/powershell/purge.ps1");
+const DOWNLOAD: &str = include_str!("../../../../templates/powershell/download.ps1");
+const SURVEY: &str = include_str!("../../../../templates/powershell/survey.ps1");
+const CHECKS: &str = include_str!("../../../../templates/powershell/checks.ps1");
+const STEP: &str = include_str!("../../../../templates/powershell/step.ps1");
 
 /// WinRM may take this long to notice a silent link, and only then does the connection's timeout start.
 const REPLY_TIME: Duration = Duration::from_secs(60);
@@ -26,39 +31,40 @@ const REPLY_TIME: Duration = Duration::from_secs(60);
 pub fn compile(input: &CompileInput) -> Program {
     let mut steps = Writer::default();
     for (index, step) in input.numbered_steps() {
+        steps.line(format!("Send-Marker 'begin {index}'"));
+        if let Some(transaction) = &step.transaction {
+            steps.line(format!("$run.Undo = {}", powershell_list(transaction.journals.iter().rev())));
+        }
         match &step.task {
-            Task::Place(tree) => {
-                steps.line(format!("Send-Marker 'begin {index}'"));
-                for folder in &tree.folders {
-                    let path = powershell(&format!("{}/", folder.path));
-                    steps.line(format!(
-                        "Add-Folder {path} ${} ${}",
-                        folder.is_private,
-                        is_private(folder.mode)
-                    ));
-                }
-                steps.place(&tree.files);
-                steps.line("Send-Marker 'exit 0'");
+            Task::Place(parts) => steps.place(parts, &input.findings_at(index), &input.anchors),
+            Task::Fetch(download) => {
+                steps.line(format!("Send-Download {}; Send-Marker 'exit 0'", powershell(&download.source)));
             }
             Task::Run(command) => steps.command(index, command),
-            Task::AwaitFirstBoot(_) => steps.line(format!("Send-Marker 'begin {index}'; Send-Marker skip")),
+            Task::AwaitFirstBoot(_) => steps.line("Send-Marker skip"),
+        }
+        if let Some(transaction) = &step.transaction {
+            if transaction.is_last {
+                steps.line("Remove-Journals $run.Undo");
+            }
+            steps.line("$run.Undo = @()");
         }
     }
 
     // Asking for the boot id takes time. An execution without steps asks for nothing else.
-    let may_reboot =
-        |step: &crate::plan::Step| step.policy().expect_reboot || step.policy().announces_reboot.is_some();
+    let may_reboot = |step: &Step| step.policy().expect_reboot || step.policy().announces_reboot.is_some();
     let wants_boot_id = input.steps.is_empty() || input.steps.iter().any(may_reboot);
     let variables = powershell_variables(&[
         ("nonce", &input.nonce),
         ("id", &input.id),
+        ("tag", &input.tag()),
         ("stepScript", &[SURVEY, CHECKS, STEP].map(compact).concat()),
     ]);
     let parents = powershell_list(&input.staging_folder);
     let script = format!(
         "{variables}$parents = {parents}\n$wantsBootId = ${wants_boot_id}\n$patience = {}\n{}Invoke-Plan {{\n{}}}\n",
         input.follow_timeout.saturating_add(REPLY_TIME).as_secs(),
-        [STREAM, STAGE, RUNNER].map(compact).concat(),
+        functions(input),
         steps.script
     );
     Program {
@@ -68,6 +74,21 @@ pub fn compile(input: &CompileInput) -> Program {
     }
 }
 
+/// The runner, with the functions that these steps need.
+fn functions(input: &CompileInput) -> String {
+    let any = |test: fn(&Step) -> bool| input.steps.iter().any(test);
+    let scripts = [
+        (STREAM, true),
+        (STAGE, true),
+        (RUNNER, true),
+        (FILES, true),
+        (JOURNAL, any(|step| step.transaction.is_some())),
+        (PURGE, any(|step| step.parts().iter().any(|part| part.purge.is_some()))),
+        (DOWNLOAD, input.is_download()),
+    ];
+    scripts.into_iter().filter(|(_, is_needed)| *is_needed).map(|(script, _)| compact(script)).collect()
+}
+
 /// It has no quotes, so cmd and PowerShell read it alike. `-InputFormat None` leaves stdin to us.
 pub fn command(greeting: Option<&str>) -> String {
     let greet = greeting.map(|greeting| format!("[Console]::Out.Write(\"$([char]30){greeting} ready`n\")\n"));
@@ -75,10 +96,6 @@ pub fn command(greeting: Option<&str>) -> String {
     let utf16: Vec<u8> = script.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let options = "-NoProfile -NonInteractive -ExecutionPolicy Bypass -InputFormat None";
     format!("powershell.exe {options} -EncodedCommand {}", BASE64_STANDARD.encode(utf16))
-}
-
-fn is_private(mode: Option<u32>) -> bool {
-    mode.is_some_and(|mode| mode & 0o077 == 0)
 }
 
 #[derive(Default)]
@@ -109,26 +126,8 @@ impl Writer {
         self.line(format!("Add-Attachment {} {offset} {size}", powershell(name)));
     }
 
-    fn place(&mut self, files: &[File]) {
-        let mut batches: BTreeMap<(&str, bool), Vec<String>> = BTreeMap::new();
-        for file in File::last_of_each_path(files) {
-            let ((folder, name), (offset, size)) = (file.location(), self.store(file.content.clone()));
-            batches
-                .entry((folder, is_private(file.access.mode)))
-                .or_default()
-                .push(format!("{}, {offset}, {size}", powershell(name)));
-        }
-        for ((folder, is_private), files) in batches {
-            // Without its slash, `C:` is the current folder of that drive.
-            self.line(format!(
-                "Add-Files {} ${is_private} @({})",
-                powershell(&format!("{folder}/")),
-                files.join("\n")
-            ));
-        }
-    }
-
-    fn set_variables(&mut self, environment: &Environment) {
+    fn set_surroundings(&mut self, Command { environment, working_directory, .. }: &Command) {
+        self.line(format!("$run.Folder = {}", powershell(working_directory.as_deref().unwrap_or_default())));
         if self.environment.replace(environment.clone()).as_ref() == Some(environment) {
             return;
         }
@@ -141,21 +140,22 @@ impl Writer {
     }
 
     fn command(&mut self, index: usize, command: &Command) {
-        self.line(format!("Send-Marker 'begin {index}'"));
-        self.set_variables(&command.environment);
+        self.set_surroundings(command);
         if command.repeat_for.is_some() {
             let name = self.script(&format!("step-{index}"), &command.script);
             return self.line(format!("Send-Marker launch; Wait-Script {name} $variables {}", index + 1));
         }
-        match &command.unless {
-            Some(guard) => {
-                let name = self.script(&format!("guard-{index}"), guard);
-                self.line(format!(
-                    "if ((Invoke-Script {name} guard $variables $null)[0] -eq 0) {{ Send-Marker skip }} else {{\n\
-                     Send-Marker preparing"
-                ));
-            }
-            None => self.line("if ($true) {"),
+        let is_needless = if let Some(trigger) = &command.trigger {
+            Some(format!("-not (Test-Changes {})", powershell_list(&trigger.journals)))
+        } else {
+            let name = command.unless.as_ref().map(|guard| self.script(&format!("guard-{index}"), guard));
+            name.map(|name| format!("(Invoke-Script {name} guard $variables $null)[0] -eq 0"))
+        };
+        self.line(is_needless.map_or("if ($true) {".into(), |test| {
+            format!("if ({test}) {{ Send-Marker skip }} else {{\nSend-Marker preparing")
+        }));
+        if command.trigger.as_ref().is_some_and(|trigger| trigger.is_reload) {
+            self.line("Set-Reloaded $run.Undo");
         }
         for (name, content) in &command.scratch_files {
             self.attach(&format!("scratch/{name}"), content.clone());
@@ -164,7 +164,7 @@ impl Writer {
             "$run.TemporaryFiles = {}",
             powershell_list(command.temporary_files.iter().map(|file| &file.path))
         ));
-        self.place(&command.temporary_files);
+        self.place_temporary(&command.temporary_files);
 
         let name = self.script(&format!("step-{index}"), &command.script);
         let kind = if command.script.entries().is_some() { "inline" } else { "file" };
