@@ -21,7 +21,7 @@ fn every_example_is_valid_and_formatted() {
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.is_dir())
         .collect();
-    assert_eq!(folders.len(), 9);
+    assert_eq!(folders.len(), 10);
     for folder in folders {
         for command in [["validate", "-no-color"], ["fmt", "-check"]] {
             run(lab.command(lab.tool.program()).current_dir(&folder).args(command));
