@@ -6,7 +6,9 @@ use proptest::strategy::ValueTree;
 use proptest::test_runner::TestRunner;
 use serde_json::json;
 
+use crate::changes::source;
 use crate::chef_node::{NODE, VALIDATOR};
+use crate::downloads::download;
 use crate::lab::{Lab, SSH_PORT, chef, run, tool};
 use crate::main_job::{TEMPLATE, WHOLE_JOB};
 use crate::outcomes::DROP_SESSION;
@@ -32,7 +34,12 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
     let padding = "#".repeat(100_000);
     lab.bootstrap(&lab.login("root"), &format!("inline = [\"{padding}\", \"{DROP_SESSION}\"]")).succeeds();
 
-    let mut scripts = Vec::new();
+    lab.write("tree/a", "");
+    let changes = source("tree/", "/srv/tree", "purge = true\nvalidate = \"cat %s\"\non_change = [\"true\"]");
+    let more = download("/srv/tree", "saved", "") + "run_as = \"plain\"\ninline = [\"true\"]";
+    lab.bootstrap(&lab.login("root"), &(changes + &more)).succeeds();
+
+    let mut scripts = vec![include_str!("../../templates/posix/records.sh").to_owned()];
     for name in host.sh("ls /srv/seen").lines() {
         let text = host.read(&format!("/srv/seen/{name}"));
         match text.split_once('\n').filter(|_| name.starts_with("input")) {
@@ -54,18 +61,18 @@ fn shellcheck_accepts_every_script_as_the_host_receives_it() {
     scripts.retain(|script| !script.is_empty());
     assert_eq!(
         scripts.len(),
-        12,
-        "three launchers and runners, a terminal, a later session, and Chef's four steps"
+        19,
+        "six launchers and runners, a terminal, a later session, the records, and Chef's four steps"
     );
     for script in scripts {
         lab.write("script", script);
-        // Quoted text holds `$` on purpose (2016), a plan need not use every function and variable
-        // (2034, 2329), `a && b || c` is meant to reach c when b fails (2015), every sh has
+        // Quoted text holds `$` on purpose (2016), a plan need not use every function, argument and variable
+        // (2034, 2119, 2120, 2329), `a && b || c` is meant to reach c when b fails (2015), every sh has
         // `test -O` and `-ef` (3067, 3013), only a number is read from ls (2012), and a named pipe
         // is opened at both ends (2094).
         run(lab.command(tool("lint/bin/shellcheck")).args([
             "--shell=sh",
-            "--exclude=2012,2015,2016,2034,2094,2329,3013,3067",
+            "--exclude=2012,2015,2016,2034,2094,2119,2120,2329,3013,3067",
             "script",
         ]));
     }

@@ -3,12 +3,14 @@
 #![cfg(target_os = "linux")]
 
 mod arguments;
+mod changes;
 mod chef_install;
 mod chef_mock;
 mod chef_node;
 mod chef_run;
 mod chef_server;
 mod docs;
+mod downloads;
 mod driver;
 mod driver_settings;
 mod error_output;
@@ -29,6 +31,7 @@ mod main_job;
 mod outcomes;
 mod output;
 mod plugin;
+mod purge;
 #[path = "../../src/base/quote.rs"]
 #[allow(dead_code, reason = "the tests need only some of it")]
 mod quote;
@@ -38,11 +41,14 @@ mod routes;
 mod saved_inputs;
 mod secrets;
 mod sources;
+mod stack;
+mod steps;
 mod sudo;
 mod unfollowed;
 mod unusual_hosts;
 mod validation;
 mod windows;
+mod windows_changes;
 mod windows_contract;
 mod windows_inline;
 mod winrm;

@@ -1,5 +1,7 @@
 //! What `terraform validate` refuses, so that no machine is created and then tainted.
 
+use crate::changes::{file, source};
+use crate::downloads::download;
 use crate::lab::{Lab, Outcome, Tool, check_each, run};
 
 const NODE: &str = "node_name = \"web-1\"\n";
@@ -20,6 +22,50 @@ fn assert_refused(provisioner: &str, cases: &[(&str, &str)]) {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn mistakes_in_steps_changes_and_downloads_are_refused() {
+    let step = |body: &str| format!("step {{\n{body}\n}}");
+    let command = |more: &str| step(&format!("inline = [\"true\"]\n{more}"));
+    let purge = |from, to| source(from, to, "purge = true");
+    let cases = [
+        (step("name = \"a\""), "step[0].inline: set one of inline, script"),
+        (command("script = \"a\""), "step[0].script: conflicts with inline"),
+        (command("name = \"a\\n==> b\""), "step[0].name: must be one line"),
+        (command("run_as = \"a:b\""), "is not the name of a user"),
+        (command("working_directory = \"$HOME\""), "step[0].working_directory: holds $HOME"),
+        (command("environment = { \"a b\" = 1 }"), "is not a variable's name"),
+        (
+            command("run_as = \"a\"") + "\ninterpreter = \"cmd\"",
+            "step[0].run_as: is not available on Windows",
+        ),
+        (
+            command(&file("/a", "", "after_install = true")),
+            "step[0].file[0].after_install: is not for a step",
+        ),
+        (command(&file("/a/", "", "")), "step[0].file[0].destination: must name a file"),
+        (step(&(file("/a", "", "") + "unless = \"true\"")), "step[0].unless: needs inline or script"),
+        (step("run_as = \"a\"\ninline = [\"if true; then\"]"), "step[0].inline: has a syntax error"),
+        (command("") + "\ninterpreter = \"raw\"\ninline = []", "raw runs only inline"),
+        (file("/a", "", "on_change = [\"echo 'open\"]"), "file[0].on_change: has a syntax error"),
+        (file("/a", "", "validate = \"echo 'open\""), "file[0].validate: has a syntax error"),
+        (file("/a/b", "", "purge = true"), "file[0].purge: needs source"),
+        (file("/a", "", "exclude = [\"a\"]"), "file[0].exclude: needs source"),
+        (source("a", "/a", "exclude = [\"[z-a]\"]"), "file[0].exclude: "),
+        (purge("a", "/srv/a"), "needs a source with a trailing slash"),
+        (download("", "a", ""), "download[0].source: is required"),
+        (download("/var/log/*.log", "a", ""), "download[0].source: holds *"),
+    ];
+    let roots = ["/", "/etc/", "~", ".", "/home/a", r"C:\\Windows", "C:/Users/a"];
+    let cases: Vec<_> =
+        cases.into_iter().chain(roots.map(|root| (purge("a/", root), "purge: refuses"))).collect();
+    assert_refused(
+        "bootstrap",
+        &cases.iter().map(|(block, complaint)| (&**block, *complaint)).collect::<Vec<_>>(),
+    );
+    let deregister = download("/a", "a", "") + "action = \"deregister\"";
+    assert_refused("chef-client", &[(&deregister, "download: needs the host")]);
 }
 
 #[test]

@@ -206,7 +206,7 @@ impl Host {
     /// just after a success has been reported, so it gets a moment for that.
     pub fn leftovers(&self) -> String {
         let list = || {
-            self.sh("find /tmp /var/tmp /dev/shm /home /root /srv /opt /layers/etc.upper -path /srv/chef -prune -o -name '*tfboot-*' -print 2>/dev/null || :")
+            self.sh("find /tmp /var/tmp /var/lib/tfboot-* /dev/shm /home /root /srv /opt /layers/etc.upper -path /srv/chef -prune -o -name '*tfboot-*' -print 2>/dev/null || :")
         };
         let deadline = Instant::now() + Duration::from_secs(3);
         loop {

@@ -12,8 +12,11 @@ impl Host {
         self.sh("cd /usr/local/bin; for name in powershell cmd icacls taskkill msiexec; do ln -s windows $name.exe; done; ln -s windows powershell");
         let boot_time = "function Get-CimInstance { @{ LastBootUpTime = [datetime]::new([IO.File]::ReadAllText('/run/boot_id').Length * 1e12) } }";
         self.write("/opt/modules/Cim/Cim.psm1", boot_time);
-        let owner = "function Get-Acl($LiteralPath) { @{ Owner = stat -c %U $LiteralPath } }";
-        self.write("/opt/modules/Acl/Acl.psm1", owner);
+        let access = "function Get-Acl($LiteralPath) {
+            $owner, $mode = (stat -L -c '%U %a' $LiteralPath).Split(' ')
+            @{ Owner = $owner; Sddl = if ($mode -like '*00') { 'D:PAI(A;;FA;;;SY)(A;;FA;;;BA)' } else { 'D:(A;ID;FR;;;BU)' } }
+        }";
+        self.write("/opt/modules/Acl/Acl.psm1", access);
         self.write("/opt/listener.py", include_str!("../fixtures/windows/listener.py"));
         let users = [":Administrator", "CORP:deploy", ":déploy@corp.lab.invalid"];
         self.write("/opt/users", users.map(|user| format!("{user}:{WINDOWS_PASSWORD}\n")).concat());
