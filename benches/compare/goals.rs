@@ -14,8 +14,10 @@ pub const CASES: &[Case] = &[
     ("Three small files and a command, 50 ms", || small_files(1, 5)),
     ("The same, against Ansible with pipelining", ansible),
     ("The same on 30 instances, 10 at a time", || small_files(30, 3)),
+    ("Five files, each followed by a command, 50 ms", sequence),
     ("A folder of 120 small files, 50 ms", folder),
-    ("A 96 MiB incompressible package, 50 ms", package),
+    ("A 96 MiB incompressible package, 50 ms", || package("package")),
+    ("The same package, which the host already has", || package("../kept")),
     ("A tar of source code, 50 ms at 20 Mbit/s", source_code),
     ("200,000 lines of output, loopback", output),
     ("From a late sshd's start to the apply's end, mean", late_start),
@@ -172,11 +174,28 @@ fn folder() -> String {
     })
 }
 
-fn package() -> String {
-    let (bench, bytes) = (Bench::new(50), noise(96 << 20, 1));
+/// `/srv/out` is emptied before each run.
+fn package(name: &str) -> String {
+    let (bench, bytes, path) = (Bench::new(50), noise(96 << 20, 1), format!("/srv/out/{name}"));
     bench.lab.write("package", &bytes);
-    let [peer, ours] = both(&[upload("package", "/srv/out/package")], None);
-    bench.compare(5, 1, [&peer, &ours], |_| assert!(bench.host.bytes("/srv/out/package") == bytes))
+    let [peer, ours] = both(&[upload("package", &path)], None);
+    bench.compare(5, 1, [&peer, &ours], |_| assert!(bench.host.bytes(&path) == bytes))
+}
+
+fn sequence() -> String {
+    let bench = Bench::new(50);
+    let (mut peer, mut steps) = (String::new(), String::new());
+    for n in 0..5 {
+        bench.lab.write(format!("f{n}"), text(1000, n));
+        let file = upload(&format!("f{n}"), &format!("/srv/out/{n}"));
+        let inline = format!("inline = [\"cat /srv/out/{n} >>/srv/out/all\"]");
+        peer += &(block("file", &file) + &block("remote-exec", &inline));
+        steps += &format!("step {{\nfile {{\n{file}\n}}\n{inline}\n}}\n");
+    }
+    let all: String = (0..5).map(|n| text(1000, n)).collect();
+    bench.compare(3, 1, [&peer, &block("bootstrap", &steps)], |_| {
+        assert_eq!(bench.host.read("/srv/out/all"), all)
+    })
 }
 
 /// Ruby's standard library, as the test hosts have it.

@@ -4,11 +4,17 @@ use std::time::Duration;
 
 use crate::goals::{Bench, block, text, upload};
 use crate::lab::chef::registration;
-use crate::lab::{Relay, SSH_PORT, wait_until};
+use crate::lab::{Relay, SSH_PORT, noise, wait_until};
 use crate::{Case, medians};
 
 pub const CASES: &[Case] = &[
     ("500 files in 50 folders", || grow(3, files)),
+    ("500 files that are already right", || grow(3, |times| files_again(times, false))),
+    ("500 files with purge and on_change, half of them changed", || {
+        grow(3, |times| files_again(times, true))
+    }),
+    ("Downloading 20 MB", || grow(3, |times| download(1, 20_000_000 * times as usize))),
+    ("Downloading 200 small files", || grow(3, |times| download(200 * times, 3000))),
     ("A 1 MB template", || grow(3, template)),
     ("2,000 attributes", || grow(3, attributes)),
     ("100 secrets masked in 20,000 lines", || grow(3, secrets)),
@@ -35,6 +41,33 @@ fn files(times: u64) -> Duration {
     (0..500 * times).for_each(|n| bench.lab.write(format!("tree/{}/{n}", n / 10), text(3000, n)));
     let took = bootstrap(&bench, &format!("file {{\n{}\n}}", upload("tree", "/srv/out")));
     assert_eq!(bench.host.sh("find /srv/out -type f -size 3000c | wc -l").trim(), (500 * times).to_string());
+    took
+}
+
+fn files_again(times: u64, with_changes: bool) -> Duration {
+    let bench = Bench::new(50);
+    for n in 0..500 * times {
+        bench.lab.write(format!("tree/{}/{n}", n / 10), text(3000, n));
+        bench
+            .host
+            .write(&format!("/srv/app/{}/{n}", n / 10), text(3000, n + u64::from(with_changes) * (n % 2)));
+    }
+    bench.host.write("/srv/app/0/stray", "");
+    let more = if with_changes { "purge = true\non_change = [\"true\"]" } else { "" };
+    let arguments = format!("sudo = true\nfile {{\n{}\n{more}\n}}", upload("tree/", "/srv/app"));
+    let summary = format!("Files: {} changed", u64::from(with_changes) * 250 * times);
+    bench.time(1, &block("bootstrap", &arguments), |outcome| assert_eq!(outcome.count(&summary), 1))
+}
+
+fn download(count: u64, size: usize) -> Duration {
+    let bench = Bench::new(50);
+    for n in 0..count {
+        bench.host.write(&format!("/srv/logs/{n}"), noise(size, n));
+    }
+    let took = bootstrap(&bench, &format!("download {{\n{}\n}}", upload("/srv/logs/", "logs")));
+    assert!(
+        (0..count).all(|n| std::fs::read(bench.lab.path(&format!("logs/{n}"))).unwrap() == noise(size, n))
+    );
     took
 }
 
@@ -118,7 +151,7 @@ fn instances(times: u64) -> Duration {
 
 fn memory(count: usize) -> u64 {
     let bench = Bench::new(0);
-    bench.lab.write("data", crate::lab::noise(1 << 20, 1));
+    bench.lab.write("data", noise(1 << 20, 1));
     let wait = "seq 20000; touch /srv/out/${count.index}; until [ -e /srv/go ]; do sleep 1; done";
     bench.configure(
         count,
