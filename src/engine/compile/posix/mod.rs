@@ -14,6 +14,9 @@ pub const SYNTAX_CHECK: &str = "syntax-check";
 
 const KEEPER: &str = include_str!("../../../../templates/posix/keeper.sh");
 const START: &str = include_str!("../../../../templates/posix/start.sh");
+const ELEVATION: &str = include_str!("../../../../templates/posix/elevation.sh");
+const STOPPING: &str = include_str!("../../../../templates/posix/stopping.sh");
+const COMMANDS: &str = include_str!("../../../../templates/posix/commands.sh");
 const RUNNER: &str = include_str!("../../../../templates/posix/runner.sh");
 const FILES: &str = include_str!("../../../../templates/posix/files.sh");
 const INSPECT: &str = include_str!("../../../../templates/posix/inspect.sh");
@@ -109,6 +112,9 @@ fn functions(input: &CompileInput) -> String {
     });
     let changes_user = any(|step| step.command().is_some_and(|command| command.run_as.is_some()));
     let scripts = [
+        (ELEVATION, true),
+        (STOPPING, true),
+        (COMMANDS, true),
         (RUNNER, true),
         (INSPECT, has_files || changes_user || input.is_download()),
         (FILES, has_files),
