@@ -5,9 +5,9 @@
 //! write calls to the functions of their runner under `templates/`, and [`inline`] adds checks to
 //! the user's own shell text.
 
-mod batches;
 pub mod inline;
 pub mod launcher;
+mod operations;
 pub mod posix;
 mod powershell;
 #[cfg(test)]

@@ -3,47 +3,38 @@
 use super::{Writer, launch, operand};
 use crate::base::limits;
 use crate::base::quote::{shell, shell_bytes, shell_words};
-use crate::engine::compile::batches::{Batch, NAMES_PER_COMMAND, batches};
 use crate::engine::compile::flag;
+use crate::engine::compile::operations::{Batch, NAMES_PER_COMMAND, Operation, operations};
 use crate::engine::placing::{Findings, Item, Removal};
-use crate::plan::{File, Folder, Part, Tree};
+use crate::plan::{Folder, Part};
 
 impl Writer {
     pub(super) fn place(&mut self, index: usize, parts: &[Part], findings: &Findings, anchors: &[String]) {
         self.line(format!("begin {index}"));
-        let (withheld, sent): (Vec<Item>, _) =
-            findings.items(parts).into_iter().partition(|item| item.is_withheld);
-        let Some(removals) = findings.removals(parts) else {
-            self.list_purged(parts, anchors);
-            self.expect(parts, withheld);
-            return self.line("ask_if yes");
-        };
-        let journals: Vec<&str> = parts.iter().filter_map(|part| part.journal.as_deref()).collect();
-        if !journals.is_empty() {
-            self.line(format!("! has_changes {} || say unsettled", journals.join(" ")));
-        }
-        for removal in removals {
-            self.remove(&parts[removal.part], removal);
-        }
-        if !withheld.is_empty() {
-            self.expect(parts, withheld);
-            self.line(r#"ask_if "$is_lacking""#);
-        }
-        for part in parts.iter().filter(|part| !part.tree.folders.is_empty()) {
-            self.use_journal(part);
-            self.make_folders(&part.tree.folders);
-        }
-        for batch in batches(parts, sent) {
-            self.place_batch(&batch);
-        }
-        let obsolete = parts.iter().flat_map(|part| &part.obsolete_journal);
-        self.line(format!("drop_journals {}\njournal='' check_file=''\nfinish 0 0", shell_words(obsolete)));
-    }
-
-    pub(super) fn place_temporary(&mut self, files: &[File]) {
-        let parts = [Part { tree: Tree { folders: Vec::new(), files: files.to_vec() }, ..Part::default() }];
-        for batch in batches(&parts, Item::all_new(&parts)) {
-            self.place_batch(&batch);
+        for operation in operations(parts, findings) {
+            match operation {
+                Operation::List(roots) => self.list_purged(&roots, anchors),
+                Operation::Expect { batches, always_asks } => {
+                    self.line(format!("is_lacking={}", flag(always_asks)));
+                    for batch in batches {
+                        self.line(format!("expect_batch {}", describe(&batch)));
+                    }
+                    self.line(r#"ask_if "$is_lacking""#);
+                }
+                Operation::FindJournals(journals) => {
+                    self.line(format!("! has_changes {} || say unsettled", shell_words(journals)));
+                }
+                Operation::Remove(part, removal) => self.remove(part, removal),
+                Operation::MakeFolders(part) => {
+                    self.use_journal(part);
+                    self.make_folders(&part.tree.folders);
+                }
+                Operation::Place(batch) => self.place_batch(&batch),
+                Operation::Finish(obsolete) => {
+                    self.line(format!("drop_journals {}", shell_words(obsolete)));
+                    self.line("journal='' check_file=''\nfinish 0 0");
+                }
+            }
         }
     }
 
@@ -53,9 +44,8 @@ impl Writer {
         }
     }
 
-    fn list_purged(&mut self, parts: &[Part], anchors: &[String]) {
-        let purged = parts.iter().filter(|part| part.purge.is_some());
-        let roots: Vec<String> = purged.filter_map(|part| part.root.as_deref().map(operand)).collect();
+    fn list_purged(&mut self, roots: &[&str], anchors: &[String]) {
+        let roots: Vec<String> = roots.iter().map(|root| operand(root)).collect();
         let anchors: Vec<String> = anchors.iter().map(|folder| operand(folder)).collect();
         for root in &roots {
             self.line(format!("check_purge_root {root}"));
@@ -77,13 +67,6 @@ impl Writer {
         }
     }
 
-    fn expect(&mut self, parts: &[Part], withheld: Vec<Item>) {
-        self.line("is_lacking=");
-        for batch in batches(parts, withheld) {
-            self.line(format!("expect_batch {}", describe(&batch)));
-        }
-    }
-
     fn make_folders(&mut self, folders: &[Folder]) {
         for same_access in folders.chunk_by(|a, b| a.owner == b.owner && a.mode == b.mode) {
             for folders in same_access.chunks(NAMES_PER_COMMAND) {
@@ -94,7 +77,7 @@ impl Writer {
         }
     }
 
-    fn place_batch(&mut self, batch: &Batch) {
+    pub(super) fn place_batch(&mut self, batch: &Batch) {
         self.use_journal(batch.part);
         if let Some(check) = &batch.part.check {
             self.set_surroundings(check);

@@ -3,6 +3,7 @@
 mod files;
 
 use super::launcher::{Launcher, SHARED};
+use super::operations::for_each_new_batch;
 use super::{CompileInput, Elevation, Program, SUDO_PROMPT, Terminal, compact, flag, inline};
 use crate::base::limits;
 use crate::base::quote::{shell, shell_variables, shell_words};
@@ -283,7 +284,7 @@ impl Writer {
         if !command.temporary_files.is_empty() {
             let paths: Vec<String> = command.temporary_files.iter().map(|file| operand(&file.path)).collect();
             self.line(format!("temporary_files={}", shell(&paths.join(" "))));
-            self.place_temporary(&command.temporary_files);
+            for_each_new_batch(&command.temporary_files, |batch| self.place_batch(batch));
         }
         let name = format!("step-{index}");
         self.store_script(&name, &command.script, true);

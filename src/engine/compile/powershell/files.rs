@@ -3,55 +3,58 @@
 use super::Writer;
 use crate::base::limits;
 use crate::base::quote::{powershell, powershell_list};
-use crate::engine::compile::batches::{Batch, batches};
+use crate::engine::compile::operations::{Batch, Operation, operations};
 use crate::engine::placing::{Findings, Item, Removal};
-use crate::plan::{File, Part, Tree};
+use crate::plan::Part;
 
 impl Writer {
     pub(super) fn place(&mut self, parts: &[Part], findings: &Findings, anchors: &[String]) {
-        let (withheld, sent): (Vec<Item>, _) =
-            findings.items(parts).into_iter().partition(|item| item.is_withheld);
-        let Some(removals) = findings.removals(parts) else {
-            let purged = parts.iter().filter(|part| part.purge.is_some());
-            let roots = powershell_list(purged.filter_map(|part| part.root.as_deref().map(folder_path)));
-            let anchors = powershell_list(anchors.iter().map(|anchor| folder_path(anchor)));
-            self.line(format!("Send-Listing {roots} {anchors} {}", limits::LISTING_BYTES));
-            self.expect(parts, withheld);
-            return self.line("Send-Marker ask; return");
-        };
-        let journals: Vec<&String> = parts.iter().flat_map(|part| &part.journal).collect();
-        if !journals.is_empty() {
-            self.line(format!("if (Test-Changes {}) {{ Send-Marker unsettled }}", powershell_list(journals)));
-        }
-        for Removal { part, folder, names } in removals {
-            self.use_journal(&parts[*part]);
-            let names = powershell_list(names.iter().map(|name| String::from_utf8_lossy(name)));
-            self.line(format!("Remove-Names {} {names}", powershell(&String::from_utf8_lossy(folder))));
-        }
-        if !withheld.is_empty() {
-            self.expect(parts, withheld);
-            self.line("if ($lacking) { Send-Marker ask; return }");
-        }
-        for part in parts {
-            self.use_journal(part);
-            for folder in &part.tree.folders {
-                let path = powershell(&folder_path(&folder.path));
-                self.line(format!("Add-Folder {path} ${} ${}", folder.is_private, is_private(folder.mode)));
+        for operation in operations(parts, findings) {
+            match operation {
+                Operation::List(roots) => {
+                    let roots = powershell_list(roots.into_iter().map(folder_path));
+                    let anchors = powershell_list(anchors.iter().map(|anchor| folder_path(anchor)));
+                    self.line(format!("Send-Listing {roots} {anchors} {}", limits::LISTING_BYTES));
+                }
+                Operation::Expect { batches, always_asks } => {
+                    self.line(format!("$lacking = {}", u8::from(always_asks)));
+                    for batch in batches {
+                        let arguments = self.describe(&batch);
+                        self.line(format!("$lacking += @(Compare-Files {arguments}).Count"));
+                    }
+                    self.line("if ($lacking) { Send-Marker ask; return }");
+                }
+                Operation::FindJournals(journals) => {
+                    self.line(format!(
+                        "if (Test-Changes {}) {{ Send-Marker unsettled }}",
+                        powershell_list(journals)
+                    ));
+                }
+                Operation::Remove(part, Removal { folder, names, .. }) => {
+                    self.use_journal(part);
+                    let names = powershell_list(names.iter().map(|name| String::from_utf8_lossy(name)));
+                    self.line(format!(
+                        "Remove-Names {} {names}",
+                        powershell(&String::from_utf8_lossy(folder))
+                    ));
+                }
+                Operation::MakeFolders(part) => {
+                    self.use_journal(part);
+                    for folder in &part.tree.folders {
+                        let path = powershell(&folder_path(&folder.path));
+                        self.line(format!(
+                            "Add-Folder {path} ${} ${}",
+                            folder.is_private,
+                            is_private(folder.mode)
+                        ));
+                    }
+                }
+                Operation::Place(batch) => self.place_batch(&batch),
+                Operation::Finish(obsolete) => {
+                    self.line(format!("Remove-Journals {}", powershell_list(obsolete)));
+                    self.line("$run.Journal = $null; Send-Marker 'exit 0'");
+                }
             }
-        }
-        for batch in batches(parts, sent) {
-            self.use_journal(batch.part);
-            self.place_batch(&batch);
-        }
-        let obsolete = parts.iter().flat_map(|part| &part.obsolete_journal);
-        self.line(format!("Remove-Journals {}", powershell_list(obsolete)));
-        self.line("$run.Journal = $null; Send-Marker 'exit 0'");
-    }
-
-    pub(super) fn place_temporary(&mut self, files: &[File]) {
-        let parts = [Part { tree: Tree { folders: Vec::new(), files: files.to_vec() }, ..Part::default() }];
-        for batch in batches(&parts, Item::all_new(&parts)) {
-            self.place_batch(&batch);
         }
     }
 
@@ -61,15 +64,8 @@ impl Writer {
         }
     }
 
-    fn expect(&mut self, parts: &[Part], withheld: Vec<Item>) {
-        self.line("$lacking = 0");
-        for batch in batches(parts, withheld) {
-            let arguments = self.describe(&batch);
-            self.line(format!("$lacking += @(Compare-Files {arguments}).Count"));
-        }
-    }
-
-    fn place_batch(&mut self, batch: &Batch) {
+    pub(super) fn place_batch(&mut self, batch: &Batch) {
+        self.use_journal(batch.part);
         let check = batch.part.check.as_ref().map(|check| {
             self.set_surroundings(check);
             self.script(&format!("check-{}", self.script.len()), &check.script)

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use base64::prelude::*;
 
+use super::operations::for_each_new_batch;
 use super::{CompileInput, Program, compact};
 use crate::base::limits;
 use crate::base::local::BYTE_ORDER_MARK;
@@ -164,7 +165,7 @@ impl Writer {
             "$run.TemporaryFiles = {}",
             powershell_list(command.temporary_files.iter().map(|file| &file.path))
         ));
-        self.place_temporary(&command.temporary_files);
+        for_each_new_batch(&command.temporary_files, |batch| self.place_batch(batch));
 
         let name = self.script(&format!("step-{index}"), &command.script);
         let kind = if command.script.entries().is_some() { "inline" } else { "file" };
