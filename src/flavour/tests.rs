@@ -76,7 +76,7 @@ fn the_same_arguments_give_the_same_plan_and_its_step_ids_differ() {
 #[test]
 fn raw_commands_make_a_plan_without_steps() {
     let plan = plan("bootstrap", Platform::Unix, json!({"interpreter": "raw", "inline": ["show version"]}));
-    assert!(matches!(plan, Ok(Plan::Raw { .. })), "{plan:?}");
+    std::assert_matches!(plan, Ok(Plan::Raw { .. }));
 }
 
 #[test]

@@ -63,20 +63,20 @@ fn an_accepted_code_that_came_early_goes_to_the_policy() {
 #[test]
 fn a_session_that_exits_with_zero_proves_nothing() {
     let ending = ending(&one_step(), &format!("{STARTED}, @ended, !exit"));
-    assert!(matches!(ending, Ending::Broken { step: Some(0), .. }), "{ending:?}");
+    std::assert_matches!(ending, Ending::Broken { step: Some(0), .. });
 }
 
 #[test]
 fn a_marker_with_another_nonce_is_text() {
     let ending = ending(&one_step(), &format!("{STARTED}, \x1eother exit 0\n, !exit"));
-    assert!(matches!(ending, Ending::Broken { .. }), "{ending:?}");
+    std::assert_matches!(ending, Ending::Broken { .. });
 }
 
 #[test]
 fn after_lost_markers_no_step_gets_anothers_exit_and_no_wait_is_endless() {
     let input = input(2, OutputTarget::Console);
     let ending = ending(&input, &format!("{STARTED}, @exit 75 0 in=1, @ended"));
-    assert!(matches!(ending, Ending::Broken { step: Some(0), .. }), "{ending:?}");
+    std::assert_matches!(ending, Ending::Broken { step: Some(0), .. });
     let is_dismissed =
         |words| after(&input, &format!("{STARTED}, {words}")).take_updates().contains(&Update::Dismiss);
     assert_eq!(["@before 1", "@exit 0 0 in=0, @before 1"].map(is_dismissed), [true, false]);
@@ -95,7 +95,7 @@ fn a_lost_link_is_safe_to_retry_only_until_the_upload_has_left() {
     let input = one_step();
     let endings =
         [false, true].map(|is_sent| after(&input, "@hello b, !lost").into_ending(None, is_sent, None));
-    assert!(matches!(endings, [Ending::NotStarted(_), Ending::Broken { step: None, .. }]), "{endings:?}");
+    std::assert_matches!(endings, [Ending::NotStarted(_), Ending::Broken { step: None, .. }]);
 }
 
 #[test]
@@ -119,7 +119,7 @@ fn the_password_is_sent_once_even_if_the_prompt_comes_in_pieces() {
     let (start, end) = SUDO_PROMPT.split_at(5);
     let mut updates = after(&input, &format!("@hello b, {start}, {end}, {SUDO_PROMPT}")).take_updates();
     updates.retain(|update| !matches!(update, Update::Text(_) | Update::BootId(_)));
-    assert!(matches!(updates[..], [Update::PasswordWanted, Update::Stop(_)]), "{updates:?}");
+    std::assert_matches!(updates[..], [Update::PasswordWanted, Update::Stop(_)]);
 }
 
 #[test]
