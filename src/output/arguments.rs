@@ -78,7 +78,9 @@ impl Search<'_> {
                 *source = Some(name.to_owned());
             }
         }
-        if !DATA.iter().any(|data| name.starts_with(data)) && !name.ends_with(".content") {
+        let in_block =
+            name.strip_prefix("step[").and_then(|rest| rest.split_once('.')).map_or(name, |(_, rest)| rest);
+        if !DATA.iter().any(|data| in_block.starts_with(data)) && !name.ends_with(".content") {
             return;
         }
         for line in text.lines().map(str::trim).filter(|line| line.chars().nth(SHORTEST_VALUE - 1).is_some())
@@ -128,6 +130,7 @@ mod tests {
         let arguments = json!({
             "environment": {"PKG": "postgresql-16", "STAGE": "prod", "PHRASE": "correct horse"},
             "inline": ["true", "mysqladmin --password='p@ss:w0rd/&x' configure"],
+            "step": [{"environment": {"WORD": "swordfish"}}],
             "vars": {"db": ["pg://app:s3cr3t-pw@db/x", 20270102]},
             "attributes_json": r#"{"db": {"user": "walter"}}"#,
         });
@@ -147,6 +150,7 @@ mod tests {
     #[test]
     fn a_whole_value_is_masked_even_if_it_is_plain_words() {
         assert_eq!(masked("<correct horse> 20270102"), "<[environment.PHRASE]> [vars.db[1]]");
+        assert_eq!(masked("not swordfish"), "not [step[0].environment.WORD]");
         assert_eq!(masked("no user walter"), "no user [attributes.db.user]");
     }
 
