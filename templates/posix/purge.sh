@@ -14,6 +14,8 @@ refuse_home() {
 # shellcheck disable=SC3013 # Every sh has -ef.
 check_purge_root() {
   [ -d "$1" ] || return 0
+  command -v find >/dev/null || fail "purge needs the program find, which the host lacks."
+  [ -r "$1" ] && [ -x "$1" ] || fail "purge cannot list $1, which this user may not read."
   for top in / /*; do
     [ ! "$1" -ef "$top" ] || fail "purge refuses $1, which is the root or a top-level folder of the system."
   done

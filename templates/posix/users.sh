@@ -9,6 +9,7 @@ find_account() {
 
 # The staging folder is closed to the user, who gets a folder apart from it.
 make_user_folder() {
+  command -v find >/dev/null || fail_because "run_as needs the program find, which the host lacks."
   for parent in "${stage%/*}" /tmp /var/tmp /run; do
     is_open_to_all "$parent" && mkdir -m 700 "$parent/tfboot-$id.user" 2>/dev/null || continue
     user_folder=$parent/tfboot-$id.user

@@ -83,13 +83,17 @@ fn a_source_with_nothing_to_upload_cannot_purge() {
 }
 
 #[test]
-fn what_cannot_be_removed_fails_the_run() {
+fn what_cannot_be_listed_or_removed_fails_the_run() {
     let (lab, host) = Lab::with_host();
     lab.write("app/a", "new");
     host.sh("mkdir -p /home/plain/app/roots; touch /home/plain/app/roots/x; chown plain /home/plain/app");
     lab.bootstrap(&lab.login("plain"), &source("app/", "~/app", "purge = true"))
         .fails()
         .says("Permission denied");
+    host.sh("mv /usr/bin/find /usr/bin/found");
+    lab.bootstrap(&lab.login("root"), &source("app/", "/home/plain/app", "purge = true"))
+        .fails()
+        .says("needs the program find");
 }
 
 #[test]
