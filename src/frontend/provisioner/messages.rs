@@ -30,12 +30,14 @@ pub fn describe_block(config: &Value) -> String {
     };
     let (file, script, entry) =
         (first(config.member("file")), first(config.member("scripts")), first(config.member("inline")));
+    let step = first(config.member("step"));
     let program =
         entry.as_text().and_then(|text| text.split_whitespace().next()).filter(|word| !word.contains('='));
     let landmarks = [
         ("whose node_name is", config.member("node_name").as_text()),
         ("that runs", config.member("script").as_text().or(script.as_text())),
         ("whose inline starts with", program),
+        ("whose first step is", step.member("name").as_text()),
         ("that uploads", file.member("destination").as_text()),
     ];
     let landmark = landmarks.into_iter().find_map(|(words, text)| Some(format!("{words} {:?}, and ", text?)));
