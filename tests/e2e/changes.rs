@@ -21,15 +21,16 @@ pub fn snapshot(host: &Host, folder: &str) -> String {
     ))
 }
 
-/// The usual host, and one with only BusyBox.
-pub fn on_both_hosts(test: impl Fn(&Lab, &Host)) {
-    check_each([false, true], |is_minimal| {
+/// Hosts whose `sh` is dash or bash, and one with only BusyBox.
+pub fn on_each_host(test: impl Fn(&Lab, &Host)) {
+    check_each(["dash", "bash", "busybox"], |sh| {
         let lab = Lab::new();
         let host = lab.host();
-        if is_minimal {
-            host.become_minimal()
+        if sh == "busybox" {
+            host.become_minimal();
         } else {
-            host.start_sshd(SSH_PORT, "")
+            host.sh(&format!("ln -sf {sh} /usr/bin/sh"));
+            host.start_sshd(SSH_PORT, "");
         }
         test(&lab, &host);
         assert_eq!(host.leftovers(), "");
@@ -38,7 +39,7 @@ pub fn on_both_hosts(test: impl Fn(&Lab, &Host)) {
 
 #[test]
 fn a_file_that_is_right_is_left_alone_and_the_changed_ones_are_named() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         for name in ["a", "b c", "-d", ".e", "new\nline", "back\\slash", "sub/a"] {
             lab.write(format!("tree/{name}"), name);
         }
@@ -66,7 +67,7 @@ fn a_file_that_is_right_is_left_alone_and_the_changed_ones_are_named() {
 
 #[test]
 fn a_file_with_the_right_content_and_the_wrong_access_is_changed() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         let block = file("/srv/a", "x", "mode = \"0640\"\nowner = \"plain:ops\"");
         check_each(
             [
@@ -113,7 +114,7 @@ fn large_content_that_the_host_has_is_not_sent_again() {
 
 #[test]
 fn validate_checks_the_new_copy_before_it_is_placed() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         host.sh("mkdir '/srv/my app'; cd '/srv/my app'; echo good old >checked; echo old >beside; touch -t 200101010000 *");
         let before = snapshot(host, "/srv");
         let check =
@@ -133,7 +134,7 @@ fn validate_checks_the_new_copy_before_it_is_placed() {
 
 #[test]
 fn going_back_restores_replaced_and_purged_files_and_removes_new_ones() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         host.sh(
             "cd /srv; mkdir -p app/gone/deep app/was-folder; echo a >app/a; echo x >app/gone/deep/.x; echo f >app/was-file; ln -s /etc app/link
              echo t >target; ln -s target link; echo m >mounted; : >point; mount --bind mounted point

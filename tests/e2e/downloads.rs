@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use crate::changes::on_both_hosts;
+use crate::changes::on_each_host;
 use crate::chef_node::{NODE, VALIDATOR};
 use crate::lab::{Lab, Relay, Rules, SSH_PORT, check_each, noise, run, wait_until};
 
@@ -23,7 +23,7 @@ fn names(lab: &Lab, folder: &str) -> String {
 
 #[test]
 fn files_and_folders_arrive_exactly_and_a_folder_is_merged() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         host.write("/srv/logs/sub/binary", noise(3_000_000, 1));
         host.write("/srv/logs/new\nline -x", "\x1e\r\n");
         host.write("/root/empty", "");
@@ -58,7 +58,7 @@ fn files_and_folders_arrive_exactly_and_a_folder_is_merged() {
 
 #[test]
 fn a_download_is_never_more_readable_than_its_source() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         host.sh("mkdir -p /srv/d/closed; cd /srv/d; touch open group tool closed/in /root/behind
                  chmod 640 group; chmod 4777 tool; chmod 700 closed");
         lab.write("d/closed/local", "");

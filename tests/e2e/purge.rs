@@ -1,7 +1,7 @@
 //! `exclude` and `purge`.
 
-use crate::changes::{file, on_both_hosts, snapshot, source};
-use crate::lab::{Host, Lab, check_each};
+use crate::changes::{file, on_each_host, snapshot, source};
+use crate::lab::{Host, Lab, Relay, Rules, SSH_PORT, check_each, noise};
 
 fn names(host: &Host, folder: &str) -> String {
     host.sh(&format!("cd {folder}; find . | sort | cut -c3- | xargs")).trim().into()
@@ -9,7 +9,7 @@ fn names(host: &Host, folder: &str) -> String {
 
 #[test]
 fn what_is_excluded_is_neither_sent_nor_removed() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         for name in ["a", "a.log", "keep.log", "cache/x", "sub/cache/y", ".git/config"] {
             lab.write(format!("app/{name}"), "new");
         }
@@ -39,7 +39,7 @@ fn what_is_excluded_is_neither_sent_nor_removed() {
 
 #[test]
 fn a_purge_follows_no_link_crosses_no_mount_and_spares_other_destinations() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         lab.write("app/sub/a", "new");
         lab.write("plugins/p", "new");
         host.sh("cd /srv; mkdir -p outside bound 'real/old/my disk' real/bind real/plugins; touch outside/o bound/b real/plugins/q real/old/x
@@ -98,7 +98,7 @@ fn what_cannot_be_listed_or_removed_fails_the_run() {
 
 #[test]
 fn the_file_behind_another_destinations_link_is_spared_and_a_link_in_the_folder_makes_way() {
-    on_both_hosts(|lab, host| {
+    on_each_host(|lab, host| {
         lab.write("site/page", "new");
         host.sh("cd /srv; mkdir -p site/conf; echo old | tee site/conf/app outside; ln -s site/conf/app link; ln -s ../outside site/page");
         let blocks = file("/srv/link", "new", "") + &source("site/", "/srv/site", "purge = true");
@@ -106,4 +106,22 @@ fn the_file_behind_another_destinations_link_is_spared_and_a_link_in_the_folder_
         assert_eq!(host.sh("cd /srv; cat site/conf/app site/page outside"), "newnewold\n");
         lab.bootstrap(&lab.login("root"), &blocks).succeeds().says("0 changed").never_says("removed");
     });
+}
+
+#[test]
+fn a_purge_with_checks_works_on_a_terminal_and_through_cuts() {
+    let (lab, host) = Lab::with_host();
+    lab.write("app/large", noise(3_000_000, 1));
+    host.sh("mkdir -p /srv/app/old; cd /srv/app/old; seq -f 'stray-%g' 3000 | xargs touch");
+    let relay =
+        Relay::new(SSH_PORT, |number| Rules { cut_after: Some(60_000 << number), ..Rules::default() });
+    let block =
+        source("app/", "/srv/app", "purge = true\nvalidate = \"test -s %s\"\non_change = [\"echo reload\"]");
+    let outcome = lab.bootstrap(&lab.login_at("deploy", relay.port), &(block + "sudo = true\npty = true"));
+    assert_eq!(
+        outcome.succeeds().says("3001 removed").says("The connection is back").host_lines(),
+        ["reload"]
+    );
+    assert!(names(&host, "/srv/app") == "large" && host.bytes("/srv/app/large") == noise(3_000_000, 1));
+    host.wait_until_clean();
 }

@@ -129,6 +129,8 @@ fn run_as_becomes_an_account_that_has_no_login_shell() {
             assert_runs_as_app(&lab, &host, login, more);
         },
     );
+    host.sh("ln -sf bash /usr/bin/sh");
+    assert_runs_as_app(&lab, &host, "deploy", "pty = true");
     host.sh("rm /usr/bin/setpriv");
     assert_runs_as_app(&lab, &host, "deploy", "");
 }
