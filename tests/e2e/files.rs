@@ -275,7 +275,8 @@ fn a_large_file_takes_as_many_channels_as_the_server_allows() {
         let arguments = file(&format!("source = \"large\"\ndestination = \"/srv/{port}\"")) + "sudo = true";
         lab.bootstrap(&lab.login_at("deploy", port), &arguments).succeeds();
         assert!(host.bytes(&format!("/srv/{port}")) == bytes);
-        assert_eq!(host.log(port).matches("Starting session").count(), sessions);
+        // The session that asked for the content may or may not have ended by then.
+        assert!([sessions, sessions + 1].contains(&host.log(port).matches("Starting session").count()));
     });
 }
 

@@ -208,6 +208,7 @@ fn envelopes_grow_for_a_long_upload_shrink_when_refused_and_a_lost_one_is_notice
         assert!(host.winrm_requests(port).iter().filter(|request| *request == "Send").count() <= most_sends);
     }
     host.start_winrm(2288, r#""mishaps": {"Send": [null, null, 2150858793]}"#);
+    host.write("/root/large", "");
     let outcome = lab.bootstrap(&winrm_login(2288), upload);
     assert_eq!(outcome.succeeds().says("the upload was cut short or damaged").host_lines(), ["ran"]);
     assert_eq!(host.leftovers(), "");
