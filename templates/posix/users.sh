@@ -54,6 +54,7 @@ launch_as() {
   chown "$user_id:$group_id" "$user_folder"/* "$user_folder" || fail
   # /dev/stderr leads here, and nothing else can, since the staging folder is private.
   chmod a+w "$stage/out" "$stage/relay" 2>/dev/null
+  [ ! -t 1 ] || chown "$user_id" /dev/fd/1 2>/dev/null
 
   # Unlike su, setpriv does not stay in between, where it would cut a stopped step's time short.
   if setpriv --reuid 0 true 2>/dev/null; then
