@@ -16,8 +16,8 @@ pub const CASES: &[Case] = &[
     ("The same on 30 instances, 10 at a time", || small_files(30, 3)),
     ("Five files, each followed by a command, 50 ms", sequence),
     ("A folder of 120 small files, 50 ms", folder),
-    ("A 96 MiB incompressible package, 50 ms", || package("package")),
-    ("The same package, which the host already has", || package("../kept")),
+    ("A 96 MiB incompressible package, 50 ms", || package("/srv/out/package")),
+    ("The same package, which the host already has", || package("/home/deploy/package")),
     ("A tar of source code, 50 ms at 20 Mbit/s", source_code),
     ("200,000 lines of output, loopback", output),
     ("From a late sshd's start to the apply's end, mean", late_start),
@@ -175,11 +175,11 @@ fn folder() -> String {
 }
 
 /// `/srv/out` is emptied before each run.
-fn package(name: &str) -> String {
-    let (bench, bytes, path) = (Bench::new(50), noise(96 << 20, 1), format!("/srv/out/{name}"));
+fn package(path: &str) -> String {
+    let (bench, bytes) = (Bench::new(50), noise(96 << 20, 1));
     bench.lab.write("package", &bytes);
-    let [peer, ours] = both(&[upload("package", &path)], None);
-    bench.compare(5, 1, [&peer, &ours], |_| assert!(bench.host.bytes(&path) == bytes))
+    let [peer, ours] = both(&[upload("package", path)], None);
+    bench.compare(5, 1, [&peer, &ours], |_| assert!(bench.host.bytes(path) == bytes))
 }
 
 fn sequence() -> String {
