@@ -9,12 +9,12 @@ list_sums() {
     shift
     set -- "$@" "./${entry#*/}"
   done
-  [ -n "$mode$owner$executable$file_size" ] || exec "$sha256" "$sha256_option" "$@"
+  [ -n "$mode$owner$executable$file_size" ] || exec "$sha256" "$sha256_first" "$sha256_second" "$@"
   user=${owner%%:*}
   group=${owner#"$user"}
   [ "$group" != : ] || group=:$(id -g "$user")
   exec find -L "$@" -prune ${mode:+-perm "$mode"} ${executable:+-perm -100} ${file_size:+-size "${file_size}c"} \
-    ${user:+-user "$user"} ${group:+-group "${group#:}"} -exec "$sha256" "$sha256_option" {} +
+    ${user:+-user "$user"} ${group:+-group "${group#:}"} -exec "$sha256" "$sha256_first" "$sha256_second" {} +
 }
 
 # match_sums ENTRY...: prints the numbers of those whose hashes are on stdin, in the same order.
@@ -39,7 +39,9 @@ compare_batch() {
     case $entry in *:-/*) continue ;; esac
     if [ ! -h "$old" ] || is_trusted_link "$old"; then set -- "$@" "$entry"; fi
   done
-  [ $# = 0 ] || same=$( (list_sums "$@") 2>/dev/null 3<&- | match_sums "$@")
+  [ $# -gt 0 ] || return 0
+  [ "${#file_size}" -lt 8 ] || expect_much_hashing
+  same=$( (list_sums "$@") 2>/dev/null 3<&- | match_sums "$@")
   [ -z "$same" ] || say "same$same"
 }
 

@@ -1,11 +1,18 @@
 # What placing files, downloading and changing the user all need to know about a path.
+# use_hasher PROGRAM WORD WORD: the command that prints lines of a SHA-256 and a name.
+use_hasher() { sha256=$1 sha256_first=$2 sha256_second=$3; }
 if command -v sha256sum >/dev/null; then
-  sha256=sha256sum sha256_option=--
+  use_hasher sha256sum -b --
 elif command -v shasum >/dev/null; then
-  sha256=shasum sha256_option=-a256
+  use_hasher shasum -a 256
 else
-  sha256=sha256 sha256_option=-r
+  use_hasher sha256 -r --
 fi
+
+# OpenSSL takes longer to start, and then uses the processor's own instructions.
+expect_much_hashing() {
+  [ "$sha256" = openssl ] || ! openssl sha256 -r </dev/null >/dev/null 2>&1 || use_hasher openssl sha256 -r
+}
 
 # Anyone else's link could aim root at any file, so it counts as absent.
 is_trusted_link() {
