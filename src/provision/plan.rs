@@ -33,12 +33,15 @@ pub struct Planned {
     pub(super) log_file: Option<PathBuf>,
 }
 
-pub fn plan(mut checked: Checked, host: Host) -> Result<Planned, Failure> {
+pub fn plan(mut checked: Checked, mut host: Host) -> Result<Planned, Failure> {
     let Checked { flavour, diagnostics, .. } = &mut checked;
     let options = flavour.options();
     let platform = flavour.platform().unwrap_or(host.platform);
     if platform == Platform::Windows && options.pty {
         diagnostics.error("pty", "is not available on Windows");
+    }
+    if !options.download.is_empty() {
+        host.transport.expect_downloads();
     }
     let (user, password) = host.transport.login();
     let target = Target {

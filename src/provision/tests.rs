@@ -20,6 +20,7 @@ fn planned(arguments: serde_json::Value) -> Result<Planned, Failure> {
         credentials: Default::default(),
         host_keys: Default::default(),
         forward_agent: false,
+        expects_downloads: false,
     };
     login.credentials.password = Some(Secret("for the login".into()));
     let transport = Settings {

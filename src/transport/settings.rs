@@ -38,6 +38,8 @@ pub struct SshLogin {
     pub credentials: Credentials,
     pub host_keys: HostKeys,
     pub forward_agent: bool,
+    /// Lets more data be on its way to us at once.
+    pub expects_downloads: bool,
 }
 
 pub struct WinRmLogin {
@@ -56,6 +58,13 @@ impl Settings {
         match &self.protocol {
             Protocol::Ssh(login) => (&login.user, login.credentials.password.as_ref()),
             Protocol::WinRm(login) => (&login.user, Some(&login.password)),
+        }
+    }
+
+    pub fn expect_downloads(&mut self) {
+        let target = if let Protocol::Ssh(login) = &mut self.protocol { Some(&mut **login) } else { None };
+        for login in target.into_iter().chain(&mut self.bastion) {
+            login.expects_downloads = true;
         }
     }
 

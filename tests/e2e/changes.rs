@@ -89,9 +89,8 @@ fn a_file_with_the_right_content_and_the_wrong_access_is_changed() {
 #[test]
 fn large_content_that_the_host_has_is_not_sent_again() {
     let (lab, host) = Lab::with_host();
-    for number in 0..2 {
-        lab.write(format!("tree/large-{number}"), noise(5_000_000, number));
-    }
+    lab.write("tree/large-0", noise(10_000_000, 0));
+    lab.write("tree/large-1", noise(5_000_000, 1));
     for number in 0..300 {
         lab.write(format!("tree/small/{number}"), noise(10_000, number));
     }
@@ -104,7 +103,7 @@ fn large_content_that_the_host_has_is_not_sent_again() {
         assert!(host.bytes("/srv/tree/large-1") == noise(5_000_000, 1));
         relay.counts.bytes_up.load(SeqCst) / 1_000_000
     };
-    assert_eq!(apply("", "302 changed"), 13);
+    assert_eq!(apply("", "302 changed"), 18);
     assert_eq!(apply("", "0 changed, 302 unchanged"), 0);
     lab.write("tree/small/7", "new");
     assert_eq!(apply("", "1 changed (/srv/tree/small/7)"), 0);

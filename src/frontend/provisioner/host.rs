@@ -158,6 +158,7 @@ impl<'a> HopArguments<'a> {
             credentials,
             host_keys,
             forward_agent: false,
+            expects_downloads: false,
         }
     }
 }

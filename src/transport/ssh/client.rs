@@ -23,6 +23,8 @@ use crate::transport::route::plain_reason;
 
 /// How much output may wait for a slow reader, per command.
 const WINDOW: u32 = 1 << 20;
+/// A window is all that can arrive in one round trip, and a download has no slow reader.
+const DOWNLOAD_WINDOW: u32 = 8 << 20;
 
 pub struct Client {
     pub(super) handle: Handle<Callbacks>,
@@ -53,10 +55,11 @@ impl Client {
         host_keys: &HostKeys,
         certificates: bool,
         forward_agent: bool,
+        expects_downloads: bool,
     ) -> Result<Self, HandshakeError> {
         let mut config = client::Config::default();
         config.preferred = algorithms::preferred(&host_keys.algorithms(), certificates);
-        config.window_size = WINDOW;
+        config.window_size = if expects_downloads { DOWNLOAD_WINDOW } else { WINDOW };
         config.keepalive_interval = Some(KEEPALIVE);
         // The link does the counting.
         config.keepalive_max = 0;

@@ -27,19 +27,23 @@ pub struct Hop {
     credentials: Credentials,
     host_keys: Mutex<HostKeys>,
     forward_agent: bool,
+    expects_downloads: bool,
     stalls: AtomicU32,
     /// A server allows few tries, so the next attempt goes on where this one stopped.
     next_agent_key: AtomicUsize,
 }
 
 impl Hop {
-    pub fn new(SshLogin { address, user, credentials, host_keys, forward_agent }: SshLogin) -> Self {
+    pub fn new(
+        SshLogin { address, user, credentials, host_keys, forward_agent, expects_downloads }: SshLogin,
+    ) -> Self {
         Self {
             address,
             user,
             credentials,
             host_keys: host_keys.into(),
             forward_agent,
+            expects_downloads,
             stalls: AtomicU32::default(),
             next_agent_key: AtomicUsize::default(),
         }
@@ -81,8 +85,14 @@ impl Hop {
         certificates: bool,
     ) -> Result<Client, HandshakeError> {
         let deadline = HANDSHAKE_DEADLINE * (1 << self.stalls.load(Relaxed).min(2));
-        let handshake =
-            Client::shake_hands(stream, &self.address.host, host_keys, certificates, self.forward_agent);
+        let handshake = Client::shake_hands(
+            stream,
+            &self.address.host,
+            host_keys,
+            certificates,
+            self.forward_agent,
+            self.expects_downloads,
+        );
         timeout(deadline, handshake).await.unwrap_or_else(|_| {
             self.stalls.fetch_add(1, Relaxed);
             let stalled = Unreachable.because("the port is open, but the SSH handshake stalls");
